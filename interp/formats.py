@@ -31,13 +31,13 @@ FORMATS = {
         Format(
             "harmony",
             closes=_HARMONY_FINAL,
-            opens="<|channel|>analysis<|message|>",
+            opens="<|channel|>",
             template_signs=("<|channel|>",),
             forced_close="<|end|><|start|>assistant" + _HARMONY_FINAL,
         ),
         Format("gemma4", "<channel|>", "<|channel>", ("<channel|>",), "<channel|>", _THINKING),
         Format("ministral", "[/THINK]", "[THINK]", ("[/THINK]",), "[/THINK]"),
-        Format("think", "</think>", "<think>", ("<think>", "</think>"), "\n</think>\n\n", _THINKING),
+        Format("think", "</think>", "<think>", ("</think>", "<think>"), "\n</think>", _THINKING),
         Format("scaffold"),
         Format("none"),
     )

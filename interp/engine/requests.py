@@ -1,0 +1,144 @@
+"""What a program may ask of the engine, and what it gets back.
+
+A program is a generator. It yields a list of `Draw`s on one trunk and receives their branches,
+or yields a `Read` and receives a `Reading`. The engine interleaves many programs in one batch.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.cursor import Cursor
+
+Residual = Float[Tensor, "layer d_model"]
+
+
+class Edit(Protocol):
+    """A change to the residual stream at the tokens of some parts of a conversation."""
+
+    @property
+    def layers(self) -> tuple[int, ...]: ...
+
+    def acts_on(self, part: str) -> bool: ...
+
+    def apply(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]: ...
+
+
+@dataclass(frozen=True)
+class Tail:
+    """Keys and values that a branch has already computed, for positions from `start` on."""
+
+    start: int
+    layers: list[Float[Tensor, "2 page kv_head position d_head"]]
+    pages: slice
+
+
+@dataclass(eq=False)
+class Trunk:
+    """Tokens that many rows continue from. `edited` says at which of them `edit` acts."""
+
+    tokens: list[int]
+    edit: Edit | None = None
+    edited: list[bool] = field(default_factory=list)
+    tail: Tail | None = None
+
+    def __post_init__(self) -> None:
+        self.edited = self.edited or [False] * len(self.tokens)
+
+    @staticmethod
+    def of_prompt(cursor: Cursor, edit: Edit | None = None) -> "Trunk":
+        ids = cursor.rules.prompt_ids
+        return Trunk(ids, edit, [edit is not None and edit.acts_on("prompt")] * len(ids))
+
+    def extended(self, branch: "Branch") -> "Trunk":
+        tokens, edited = self.tokens + branch.tokens, self.edited + branch.edited
+        return Trunk(tokens, self.edit, edited, branch.tail)
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """One continuation for each random stream, from where `cursor` stands in the trunk."""
+
+    trunk: Trunk
+    cursor: Cursor
+    streams: Sequence[int]
+    one_sentence: bool = False
+    read: bool = False  # take residuals at the start, at sentence ends and over the answer
+
+    @property
+    def cut(self) -> int:
+        return len(self.cursor.rules.prompt_ids) + len(self.cursor.tokens)
+
+    @property
+    def room(self) -> int:
+        """The most tokens that one continuation can hold."""
+        rules = self.cursor.rules
+        left = rules.limit - len(self.cursor.tokens)
+        return min(left, rules.sentence_cap + len(rules.closing)) if self.one_sentence else left
+
+
+@dataclass
+class Branch:
+    cursor: Cursor
+    tokens: list[int] = field(default_factory=list)
+    edited: list[bool] = field(default_factory=list)
+    logprob: float = 0.0  # of the freely drawn tokens, at temperature 1
+    odds: float | None = None  # the chance of a scaffold's first word, when it was drawn
+    residuals: list[Residual] = field(default_factory=list)  # at the cut, then each sentence end
+    answer_sum: Residual | None = None
+    tail: Tail | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """One pass over known tokens."""
+
+    trunk: Trunk
+    positions: Sequence[int] = ()  # take residuals here
+    summed: Sequence[int] = ()  # add up the residuals here
+    scored: Sequence[int] = ()  # add up the log-probabilities of the tokens here
+
+    @property
+    def first_position(self) -> int:
+        wanted = [*self.positions, *self.summed, *(position - 1 for position in self.scored)]
+        return min(wanted, default=len(self.trunk.tokens) - 1)
+
+
+@dataclass
+class Reading:
+    residuals: list[Residual] = field(default_factory=list)
+    residual_sum: Residual | None = None
+    logprob: float = 0.0
+
+
+@dataclass(frozen=True)
+class Emit:
+    """Hands a value to the engine's caller while the program carries on."""
+
+    value: Any
+
+
+T = TypeVar("T")
+Request = list[Draw] | Read
+Program = Generator[Request | Emit, Any, T]
+
+
+class Sampler(Protocol):
+    def run(self, programs: Iterable[Program[Any]], layers: Sequence[int] = ()) -> Iterator[Any]:
+        """Yield what the programs emit and return, in the order in which they get there."""
+
+
+def resume(program: Program[Any], reply: Any, output: list[Any]) -> Request | None:
+    """Run a program to its next request. What it emits or returns goes to `output`."""
+    try:
+        request = program.send(reply)
+        while isinstance(request, Emit):
+            output.append(request.value)
+            request = program.send(None)
+    except StopIteration as stop:
+        output.append(stop.value)
+        return None
+    return request

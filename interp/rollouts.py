@@ -1,0 +1,108 @@
+"""The engine programs that sample responses, resample their prefixes and read their residuals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.cursor import Cursor
+from interp.engine.requests import Draw, Edit, Program, Read, Residual, Trunk
+from interp.engine.sampler import stream
+from interp.trace import Outcome, Trace
+
+
+@dataclass(frozen=True)
+class Task:
+    """A prompt to respond to, and the seed that all its randomness comes from."""
+
+    prompt: str
+    cursor: Cursor
+    seed: int = 0
+
+    def stream(self, response: int, candidate: int = 0) -> int:
+        """Candidate 0 is the unsteered response, so FPCG with one candidate is plain sampling."""
+        return stream(self.seed, self.prompt, response, "candidate", candidate)
+
+
+@dataclass(frozen=True)
+class TraceResiduals:
+    ends: Float[Tensor, "prefix layer d_model"]  # the bare prompt, then each sentence end
+    answer_sum: Float[Tensor, "layer d_model"]
+
+    @staticmethod
+    def of(residuals: list[Residual], answer_sum: Residual | None) -> "TraceResiduals":
+        ends = torch.stack(residuals).cpu()
+        return TraceResiduals(ends, torch.zeros(ends.shape[1:]) if answer_sum is None else answer_sum.cpu())
+
+
+def sample(
+    task: Task, responses: Sequence[int], *, edit: Edit | None = None, read: bool = False
+) -> Program[list[tuple[Trace, TraceResiduals | None]]]:
+    streams = [task.stream(response) for response in responses]
+    [branches] = yield [Draw(Trunk.of_prompt(task.cursor, edit), task.cursor, streams, read=read)]
+    results = []
+    for response, branch in zip(responses, branches, strict=True):
+        known: dict[str, Any] = {"logprob": branch.logprob, "odds": branch.odds}
+        trace = Trace.of(branch.cursor, task.prompt, response, tokens_spent=len(branch.tokens), **known)
+        answer_sum = branch.answer_sum if trace.answer_positions else None
+        results.append((trace, TraceResiduals.of(branch.residuals, answer_sum) if read else None))
+    return results
+
+
+def open_steps(trace: Trace) -> list[int]:
+    """The prefixes that have a future to resample: all but the whole response."""
+    return list(range(max(1, len(trace.ends))))
+
+
+def resample(
+    task: Task,
+    trace: Trace,
+    rollouts: dict[int, Sequence[int]],
+    settled: Callable[[str], bool] | None = None,
+    name: str = "rollout",
+) -> Program[dict[int, list[Outcome]]]:
+    """For each step, the numbered rollouts from the end of that many sentences, ungraded."""
+    cuts = [0, *trace.ends]
+    trunk = Trunk(trace.prompt_ids + trace.response_ids[: cuts[max(rollouts)]])
+    cursor, draws = task.cursor, []
+    for step, numbers in sorted(rollouts.items()):
+        cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cuts[step]])
+        start = cursor.fork()
+        start.settled = settled
+        streams = [stream(task.seed, task.prompt, trace.response, name, step, n) for n in numbers]
+        draws.append(Draw(trunk, start, streams))
+    replies = yield draws
+    return {
+        step: [
+            Outcome(
+                answer=branch.cursor.answer,
+                ended=branch.cursor.ended or "length",
+                tokens_spent=len(branch.tokens),
+                odds=branch.odds,
+                grade=branch.cursor.word,
+            )
+            for branch in branches
+        ]
+        for step, branches in zip(sorted(rollouts), replies, strict=True)
+    }
+
+
+def read_residuals(trace: Trace) -> Program[TraceResiduals]:
+    trunk = Trunk(trace.prompt_ids + trace.response_ids)
+    reading = yield Read(trunk, trace.positions, summed=trace.answer_positions)
+    return TraceResiduals.of(reading.residuals, reading.residual_sum)
+
+
+def unsteered_logprob(cursor: Cursor) -> Program[float]:
+    prompt, unsampled = cursor.rules.prompt_ids, set(cursor.unsampled)
+    scored = [len(prompt) + place for place in range(len(cursor.tokens)) if place not in unsampled]
+    reading = yield Read(Trunk((prompt + cursor.tokens)[: scored[-1] + 1]), scored=scored)
+    return reading.logprob
+
+
+def tagged(tag: Any, program: Program[Any]) -> Program[tuple[Any, Any]]:
+    """Programs finish in any order, so this keeps a result with its name."""
+    return tag, (yield from program)

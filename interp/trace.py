@@ -1,0 +1,111 @@
+"""One response, as token ids, and how to grade it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from interp.behaviors.types import Grader, Prompt
+from interp.cursor import Cursor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a response or a rollout came out."""
+
+    answer: str | None  # None if the reasoning was cut off
+    ended: str  # "end", "length", or "settled" where the grade could no longer change
+    tokens_spent: int  # sampled for it, rejected candidates included
+    odds: float | None = None  # under a scaffold, the chance of the word graded 1
+    grade: int | None = None
+
+    @property
+    def value(self) -> float | None:
+        """What rates and labels average: the odds have the grade's mean, and less noise."""
+        return self.grade if self.odds is None else self.odds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace(Outcome):
+    prompt: str  # the prompt's id
+    response: int
+    prompt_ids: list[int]
+    response_ids: list[int]
+    ends: list[int]  # how many response tokens there are at each sentence end
+    sentences: list[str]
+    answer_start: int | None  # in response tokens
+    logprob: float = 0.0  # under the unsteered model, of the tokens that were drawn freely
+    sampled: int = 0  # how many those are
+    # Under FPCG, for each sentence: its reading, and the rejected candidates with theirs.
+    choices: list[dict[str, Any]] = field(default_factory=list)
+
+    @staticmethod
+    def of(cursor: Cursor, prompt: str, response: int, **known: Any) -> "Trace":
+        return Trace(
+            prompt=prompt,
+            response=response,
+            prompt_ids=cursor.rules.prompt_ids,
+            response_ids=cursor.tokens,
+            ends=list(cursor.ends),
+            sentences=cursor.sentences,
+            answer_start=cursor.answer_start,
+            answer=cursor.answer,
+            ended=cursor.ended or "length",
+            grade=cursor.word,
+            sampled=len(cursor.tokens) - len(cursor.unsampled),
+            **known,
+        )
+
+    @property
+    def text(self) -> str:
+        return "".join(self.sentences)
+
+    @property
+    def positions(self) -> list[int]:
+        """The last token of the bare prompt, and of each sentence."""
+        return [len(self.prompt_ids) + end - 1 for end in (0, *self.ends)]
+
+    @property
+    def answer_positions(self) -> range:
+        end = len(self.prompt_ids) + len(self.response_ids)
+        start = end if self.answer_start is None else len(self.prompt_ids) + self.answer_start
+        return range(start, end)
+
+    @property
+    def parts(self) -> list[str]:
+        """The part of each prefix: the prompt, thirds of the reasoning, then the answer."""
+        start = self.answer_start
+        reasoning = sum(start is None or end <= start for end in self.ends)
+        return parts_of(reasoning, len(self.ends))
+
+
+def parts_of(reasoning: int, sentences: int) -> list[str]:
+    thirds = [("early", "middle", "late")[(6 * i + 3) // (2 * reasoning)] for i in range(reasoning)]
+    return ["prompt", *thirds, *["answer"] * (sentences - reasoning)]
+
+
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
+
+
+def graded(
+    outcomes: Sequence[OutcomeT], prompts: Sequence[Prompt], grader: Grader
+) -> list[OutcomeT]:
+    """Grade in one batch. Cut-off reasoning is never graded, and a scaffold grades itself."""
+    todo = [i for i, one in enumerate(outcomes) if one.answer is not None and one.odds is None]
+    answers = [outcomes[i].answer or "" for i in todo]
+    grades = grader.grade([prompts[i] for i in todo], answers) if todo else []
+    result = list(outcomes)
+    for place, grade in zip(todo, grades, strict=True):
+        result[place] = replace(result[place], grade=grade)
+    return result
+
+
+def grade_counts(outcomes: Iterable[Outcome]) -> Mapping[str, int]:
+    """`truncated` answers reached the token limit and were graded as they stood."""
+    counts = Counter({"graded": 0, "unparseable": 0, "cut_off": 0, "truncated": 0})
+    for one in outcomes:
+        if one.grade is not None:
+            counts.update(graded=1, truncated=int(one.ended == "length"))
+        else:
+            counts["cut_off" if one.answer is None or one.ended == "length" else "unparseable"] += 1
+    return dict(counts)
