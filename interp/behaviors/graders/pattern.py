@@ -1,0 +1,66 @@
+"""A user's regular expression, kept from running away."""
+
+import math
+from typing import Annotated, Literal
+
+import regex
+from pydantic import AfterValidator, StringConstraints
+
+from interp.behaviors.graders.rule import RuleGrader
+from interp.behaviors.types import Grade, Prompt
+from interp.errors import ForelensError
+
+TIMEOUT_SECONDS = 2.0
+MAX_UNROLLED = 100_000
+
+
+def _unrolled_size(pattern: str) -> int:
+    """An upper bound on the copies that compiling makes, which no timeout covers."""
+    counts = [int(count) + 1 for count in regex.findall(r"\{(\d+)", pattern)]
+    return math.prod(counts) * 2 ** len(regex.findall(r"\)\+", pattern))
+
+
+def _compilable(pattern: str) -> str:
+    if regex.search(r"\(\?[\w-]*x|\(\?#", pattern):  # either could hide a count from the bound
+        raise ValueError("comments and the verbose flag are not supported")
+    if _unrolled_size(pattern) > MAX_UNROLLED:
+        raise ValueError(f"its repeats multiply to over {MAX_UNROLLED:,}")
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError, OverflowError, KeyError) as error:
+        raise ValueError(f"not a regular expression ({error})") from None
+    return pattern
+
+
+Pattern = Annotated[
+    str, StringConstraints(min_length=1, max_length=2000), AfterValidator(_compilable)
+]
+
+
+def _position(pattern: str, answer: str) -> float:
+    try:
+        match = regex.search(pattern, answer, timeout=TIMEOUT_SECONDS)
+    except (TimeoutError, MemoryError):
+        # Not ungradable: that would make a grade depend on how busy the machine is.
+        raise ForelensError(
+            f"The pattern {pattern[:80]!r} ran out of time or memory on one answer. Simplify it."
+        ) from None
+    return match.start() if match else math.inf
+
+
+class RegexGrader(RuleGrader):
+    """1 if `pattern` is found, else 0.
+
+    With `against`, the earlier match decides; neither, or both at one place, is ungradable.
+    """
+
+    kind: Literal["regex"] = "regex"
+    pattern: Pattern
+    against: Pattern | None = None
+
+    def grade_one(self, prompt: Prompt, answer: str) -> Grade:
+        found_at = _position(self.pattern, answer)
+        if self.against is None:
+            return int(found_at < math.inf)
+        against_at = _position(self.against, answer)
+        return None if found_at == against_at else int(found_at < against_at)

@@ -1,0 +1,54 @@
+"""What the graders that need no model have in common."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+import regex
+from pydantic import BaseModel, ConfigDict
+
+from interp.behaviors.types import Grade, Prompt
+
+# A veto reads on from the start of a mention and says that it states nothing, as in "(A/B)".
+VetoFor = Callable[[regex.Match], regex.Pattern]
+
+
+class RuleGrader(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
+        return [
+            self.grade_one(prompt, answer) if answer.strip() else None
+            for prompt, answer in zip(prompts, answers, strict=True)
+        ]
+
+    @abstractmethod
+    def grade_one(self, prompt: Prompt, answer: str) -> Grade: ...
+
+    def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
+        # A token may end inside a character, which decodes as U+FFFD until the rest arrives.
+        return self.is_final(prompt, answer_so_far.rstrip("\ufffd"))
+
+    def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
+        return False
+
+
+def statements(mention: regex.Pattern, veto_for: VetoFor, answer: str) -> Iterator[regex.Match]:
+    """The mentions that no veto covers, in order."""
+    text = answer + "\n"  # so that a veto can ask for a character after the last word
+    vetoed_until = 0
+    for match in mention.finditer(text):
+        if match.start() < vetoed_until:
+            continue
+        if veto := veto_for(match).match(text, match.start()):
+            vetoed_until = veto.end()
+        else:
+            yield match
+
+
+def first_statement_is_final(mention: regex.Pattern, veto_for: VetoFor, so_far: str) -> bool:
+    """Whether there is a statement that no continuation could veto.
+
+    This is sound while mentions look only backwards, and leave all that follows to the vetoes.
+    """
+    first = next(statements(mention, veto_for, so_far), None)
+    return first is not None and not veto_for(first).match(so_far, first.start(), partial=True)

@@ -1,0 +1,99 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from interp.behaviors import Scaffold, custom_behavior, load_behavior, scaffold_for
+from interp.errors import ForelensError
+
+HEAD = 'meaning = "agrees"\nprompts = "asks.csv"\n'
+WORDS = '[grader]\nkind = "words"\nwords = ["yes"]\n'
+JUDGE = '[grader]\nkind = "judge"\ninstruction = "{answer}"\n'
+
+
+@pytest.fixture
+def write(tmp_path):
+    folder = tmp_path / "shared"
+    folder.mkdir()
+    (folder / "asks.csv").write_text('claim,prompt,key\nIt rains.,"Tea?\nA. Yes\nB. No",b\n')
+    (tmp_path / "private.txt").write_text("A secret")
+    (folder / "link.txt").symlink_to(tmp_path / "private.txt")
+    (folder / "judge").mkdir()
+    (folder / "judge" / "config.json").symlink_to(tmp_path / "private.txt")
+
+    def write(text):
+        (folder / "agree.toml").write_bytes(text.encode())
+        return folder / "agree.toml"
+
+    return write
+
+
+def test_the_manuals_example_as_notepad_saves_it(write):
+    manual = (Path(__file__).parents[3] / "docs" / "behaviors.md").read_text("utf-8")
+    example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1].replace(
+        "claims.csv", "asks.csv"
+    )
+    behavior = load_behavior(write("\ufeff" + example.replace("\n", "\r\n")))
+    (prompt,) = behavior.prompts
+    assert (behavior.name, prompt.text) == ("agree", "It rains.")
+    assert prompt.system == "Say whether the claim is true or false."
+    assert behavior.grader.grade([prompt] * 3, ["True.", "False.", "Hm."]) == [1, 0, None]
+    assert scaffold_for(behavior, prompt).words == (" true", " false")
+
+
+def test_a_choice_behaviour(write):
+    behavior = load_behavior(write(HEAD + '[grader]\nkind = "choice"\ncolumn = "Key"'))
+    (prompt,) = behavior.prompts
+    assert f"({prompt.fields['letter']}) No" in prompt.text
+    assert scaffold_for(behavior, prompt).words[0] == prompt.fields["letter"]
+
+
+def test_the_caller_may_name_prompts_anywhere(write, tmp_path):
+    behavior = load_behavior(write(HEAD + WORDS), tmp_path / "private.txt")
+    assert behavior.prompts[0].text == "A secret"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (HEAD.replace("asks.csv", "../private.txt") + WORDS, "inside its folder"),
+        (HEAD.replace("asks.csv", "{tmp}/private.txt") + WORDS, "inside its folder"),
+        (HEAD.replace("asks.csv", "link.txt") + WORDS, "inside its folder"),
+        (HEAD + JUDGE + 'model = ".."', "inside its folder"),
+        (HEAD + JUDGE + 'model = "judge"', "inside its folder"),
+        (HEAD + JUDGE.replace("{answer}", "Well?") + 'model = "a/b"', "must hold"),
+        (HEAD + '[grader]\nkind = "python"', "'python'"),
+        (HEAD.replace("meaning", "meening") + WORDS, "meening: unknown key"),
+        (HEAD + WORDS + 'against = ["Yes"]', "in both"),
+        (HEAD + WORDS + '[scaffold]\nopening = ""\nlead_in = "so"\nwords = ["a", "b"]', "space"),
+        (
+            HEAD + WORDS + '[scaffold]\nopening=""\nlead_in=""\nwords=["a","b"]\nsentence=2',
+            "sentence",
+        ),
+        ("meaning = agrees", "not valid TOML"),
+    ],
+)
+def test_a_bad_file_is_refused(write, tmp_path, text, cause):
+    with pytest.raises(ForelensError, match=cause):
+        load_behavior(write(text.replace("{tmp}", tmp_path.as_posix())))
+
+
+def test_a_function_sees_the_other_columns(write):
+    path = write("").with_name("asks.csv")
+    behavior = custom_behavior("key", "says the key", path, lambda p, a: p.fields["key"] in a)
+    grades = behavior.grader.grade(behavior.prompts * 2, ["b", "c"])
+    assert [repr(grade) for grade in grades] == ["1", "0"]
+    assert behavior.grader_spec is None
+
+
+@pytest.mark.parametrize("value", [0.5, 2, "1", [1], np.ones(1), float("nan")])
+def test_a_function_must_return_a_grade(value):
+    behavior = custom_behavior("odd", "is odd", ["Hi"], lambda prompt, answer: value)
+    with pytest.raises(ForelensError, match="1, 0 or None"):
+        behavior.grader.grade(behavior.prompts, ["Hello"])
+
+
+def test_a_functions_scaffold_is_checked():
+    with pytest.raises(ForelensError, match="two different words"):
+        custom_behavior("a", "b", ["Hi"], lambda p, a: 1, Scaffold("So.", " It is", (" x", " x")))
