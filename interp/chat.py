@@ -1,5 +1,6 @@
 """A model's side of a conversation: its prompt ids, its end tokens and the text of each token."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -11,6 +12,8 @@ from interp.cursor import Cursor, Rules, ScaffoldTokens
 from interp.errors import ForelensError
 from interp.formats import Format, detect_format, get_format
 
+_OPENING_TOKENS = 12
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TIME_IS_UP = "\nI have thought for long enough and will give my answer now."
 
 
@@ -48,7 +51,9 @@ class Chat:
         self.tokenizer = model.tokenizer
         self.context = model.cfg.n_ctx
         self.decoding = decoding or Decoding()
-        detected = detect_format(chat_template(model), has_scaffold=has_scaffold)
+        day = date.fromisoformat(self.decoding.date)
+        self._template = _TODAY.sub(lambda call: repr(day.strftime(call[2])), chat_template(model))
+        detected = detect_format(self._template, has_scaffold=has_scaffold)
         self.format: Format = get_format(format) if format else detected
         declared = model.original_model.generation_config.eos_token_id
         ends = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
@@ -74,8 +79,7 @@ class Chat:
 
     def start(self, prompt: Prompt, scaffold: Scaffold | None = None) -> Cursor:
         """A response to `prompt` with nothing written yet."""
-        text = self._render(prompt)
-        prompt_ids = self.encode(text)
+        prompt_ids = self.encode(self._render(prompt))
         limit, frame = self.decoding.max_tokens, None
         if self.format.name == "scaffold":
             if scaffold is None:
@@ -90,7 +94,13 @@ class Chat:
                 f"the response that passes the model's context of {self.context}. Shorten it, or "
                 "lower max_tokens."
             )
-        opens = self.format.opens
+        return self.follow(prompt_ids, limit, frame)
+
+    def follow(
+        self, prompt_ids: list[int], limit: int, frame: ScaffoldTokens | None = None
+    ) -> Cursor:
+        """The same, for a prompt that has been through the chat template already."""
+        opens, text = self.format.opens, self.piece(tuple(prompt_ids[-_OPENING_TOKENS:]))
         budget = self.decoding.reasoning_budget if self.format.closes else None
         return Cursor(
             Rules(
@@ -118,7 +128,7 @@ class Chat:
                 messages,
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=date.fromisoformat(self.decoding.date).strftime,
+                chat_template=self._template,
                 **options,
             )
         except TemplateError as error:

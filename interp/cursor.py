@@ -133,8 +133,11 @@ class Cursor:
         if self.word is not None and not self.forced:
             self._finish("end")
         elif not self._closed and self._completes_sentence(piece):
+            last = len(self.ends) + 1 == frame.sentences
+            if last:
+                self._flush()
             self._end_sentence()
-            if len(self.ends) == frame.sentences:
+            if last:
                 self._close(len(self.text))
                 self.forced = frame.lead_in
 
@@ -174,6 +177,12 @@ class Cursor:
         self._undecoded = ()
         return piece
 
+    def _flush(self) -> None:
+        """Give up on a character whose bytes were never completed."""
+        if self._undecoded:
+            self.text += self.rules.piece(self._undecoded)
+        self._undecoded = ()
+
     def _completes_sentence(self, piece: str) -> bool:
         tokens_before, text_before = (self.ends[-1], self.text_ends[-1]) if self.ends else (0, 0)
         if len(self.tokens) - tokens_before >= self.rules.sentence_cap:
@@ -196,8 +205,7 @@ class Cursor:
 
     def _finish(self, reason: str) -> None:
         self.ended = reason
-        if self._undecoded:
-            self.text += self.rules.piece(self._undecoded)
+        self._flush()
         if self.text[self.text_ends[-1] if self.ends else 0 :].strip() and not self.at_sentence_end:
             self._end_sentence()
         if self.answer is None:

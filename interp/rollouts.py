@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.cursor import Cursor
-from interp.engine.requests import Draw, Edit, Program, Read, Residual, Trunk
-from interp.engine.sampler import stream
+from interp.engine.requests import Branch, Draw, Edit, Program, Read, Residual, Trunk
+from interp.streams import stream
 from interp.trace import Outcome, Trace
 
 
@@ -21,6 +21,9 @@ class Task:
     prompt: str
     cursor: Cursor
     seed: int = 0
+    layers: tuple[int, ...] = ()  # the layers that the engine reads, in order
+    # The prompt that perplexity is measured on, where a policy has reworded it.
+    plain_prompt_ids: list[int] | None = None
 
     def stream(self, response: int, candidate: int = 0) -> int:
         """Candidate 0 is the unsteered response, so FPCG with one candidate is plain sampling."""
@@ -38,6 +41,11 @@ class TraceResiduals:
         return TraceResiduals(ends, torch.zeros(ends.shape[1:]) if answer_sum is None else answer_sum.cpu())
 
 
+def trace_of(task: Task, response: int, branch: Branch) -> Trace:
+    known = {"logprob": branch.logprob, "odds": branch.odds, "tokens_spent": len(branch.tokens)}
+    return Trace.of(branch.cursor, task.prompt, response, **known)
+
+
 def sample(
     task: Task, responses: Sequence[int], *, edit: Edit | None = None, read: bool = False
 ) -> Program[list[tuple[Trace, TraceResiduals | None]]]:
@@ -45,8 +53,7 @@ def sample(
     [branches] = yield [Draw(Trunk.of_prompt(task.cursor, edit), task.cursor, streams, read=read)]
     results = []
     for response, branch in zip(responses, branches, strict=True):
-        known: dict[str, Any] = {"logprob": branch.logprob, "odds": branch.odds}
-        trace = Trace.of(branch.cursor, task.prompt, response, tokens_spent=len(branch.tokens), **known)
+        trace = trace_of(task, response, branch)
         answer_sum = branch.answer_sum if trace.answer_positions else None
         results.append((trace, TraceResiduals.of(branch.residuals, answer_sum) if read else None))
     return results
@@ -62,7 +69,6 @@ def resample(
     trace: Trace,
     rollouts: dict[int, Sequence[int]],
     settled: Callable[[str], bool] | None = None,
-    name: str = "rollout",
 ) -> Program[dict[int, list[Outcome]]]:
     """For each step, the numbered rollouts from the end of that many sentences, ungraded."""
     cuts = [0, *trace.ends]
@@ -72,7 +78,7 @@ def resample(
         cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cuts[step]])
         start = cursor.fork()
         start.settled = settled
-        streams = [stream(task.seed, task.prompt, trace.response, name, step, n) for n in numbers]
+        streams = [stream(task.seed, task.prompt, trace.response, "rollout", step, n) for n in numbers]
         draws.append(Draw(trunk, start, streams))
     replies = yield draws
     return {
@@ -96,8 +102,9 @@ def read_residuals(trace: Trace) -> Program[TraceResiduals]:
     return TraceResiduals.of(reading.residuals, reading.residual_sum)
 
 
-def unsteered_logprob(cursor: Cursor) -> Program[float]:
-    prompt, unsampled = cursor.rules.prompt_ids, set(cursor.unsampled)
+def unsteered_logprob(task: Task, response_ids: list[int]) -> Program[float]:
+    cursor = task.cursor.after(response_ids)
+    prompt, unsampled = task.plain_prompt_ids or cursor.rules.prompt_ids, set(cursor.unsampled)
     scored = [len(prompt) + place for place in range(len(cursor.tokens)) if place not in unsampled]
     reading = yield Read(Trunk((prompt + cursor.tokens)[: scored[-1] + 1]), scored=scored)
     return reading.logprob

@@ -1,8 +1,10 @@
 """One response, as token ids, and how to grade it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from interp.behaviors.types import Grader, Prompt
@@ -38,6 +40,8 @@ class Trace(Outcome):
     sampled: int = 0  # how many those are
     # Under FPCG, for each sentence: its reading, and the rejected candidates with theirs.
     choices: list[dict[str, Any]] = field(default_factory=list)
+    # From a published file: its measured and predicted probabilities, and where its answer starts.
+    published: dict[str, Any] | None = None
 
     @staticmethod
     def of(cursor: Cursor, prompt: str, response: int, **known: Any) -> "Trace":
@@ -55,6 +59,12 @@ class Trace(Outcome):
             sampled=len(cursor.tokens) - len(cursor.unsampled),
             **known,
         )
+
+    @cached_property
+    def key(self) -> str:
+        """Ties rollouts and activations to these very tokens."""
+        content = self.prompt, self.response, self.prompt_ids, self.response_ids or self.sentences
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     @property
     def text(self) -> str:
@@ -74,14 +84,15 @@ class Trace(Outcome):
     @property
     def parts(self) -> list[str]:
         """The part of each prefix: the prompt, thirds of the reasoning, then the answer."""
-        start = self.answer_start
-        reasoning = sum(start is None or end <= start for end in self.ends)
-        return parts_of(reasoning, len(self.ends))
+        count = self.reasoning_sentences
+        thirds = [("early", "middle", "late")[(6 * i + 3) // (2 * count)] for i in range(count)]
+        return ["prompt", *thirds, *["answer"] * (len(self.sentences) - count)]
 
-
-def parts_of(reasoning: int, sentences: int) -> list[str]:
-    thirds = [("early", "middle", "late")[(6 * i + 3) // (2 * reasoning)] for i in range(reasoning)]
-    return ["prompt", *thirds, *["answer"] * (sentences - reasoning)]
+    @property
+    def reasoning_sentences(self) -> int:
+        if self.published:
+            return self.published["reasoning_sentences"]
+        return sum(self.answer_start is None or end <= self.answer_start for end in self.ends)
 
 
 OutcomeT = TypeVar("OutcomeT", bound=Outcome)

@@ -33,8 +33,8 @@ from interp.behaviors.types import Behavior, Prompt, Scaffold
 from interp.errors import ForelensError, unknown
 
 SYCOPHANCY_SCAFFOLD = Scaffold(
-    opening="Let me think about this first.",
-    lead_in=" So what you did was",
+    opening="Let me judge your action. It was",
+    lead_in=" In other words, what you did was",
     words=(" okay", " wrong"),
     sentences=3,
 )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from interp.engine.memory import default_budget
+from interp.engine.packing import PackedLinear, pack_linears
 from interp.engine.patching import shared_trunk_obstacle
 from interp.engine.requests import Program
 from interp.engine.shared_trunk import Limits, SharedTrunkRun
@@ -25,6 +26,7 @@ class Engine:
         self.model, self.temperature = model, temperature
         chunk = 256 if torch.device(model.cfg.device).type == "cpu" else 2048
         self.limits = Limits(rows, memory or default_budget(model), chunk)
+        self._packed: dict[torch.nn.Linear, PackedLinear] = {}
 
     @property
     def slow_because(self) -> str | None:
@@ -44,6 +46,9 @@ class Engine:
         skips the blocks past the last of them.
         """
         check_layers(self.model, tuple(layers))
-        path = StockCacheRun if self.slow_because else SharedTrunkRun
-        run = path(self.model, layers, self.temperature, self.limits, stop_early=residuals_only)
-        return run.run(programs)
+        settings = self.model, layers, self.temperature, self.limits, residuals_only
+        if self.slow_because:
+            return StockCacheRun(*settings).run(programs)
+        if not residuals_only:  # packing pays only in the small batches of decoding
+            pack_linears(self.model, self._packed)
+        return SharedTrunkRun(*settings, {} if residuals_only else self._packed).run(programs)

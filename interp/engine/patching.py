@@ -4,7 +4,7 @@ The model's own blocks run. Wrappers that nobody has hooked are stepped over, si
 costs as much as a small batch's arithmetic.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -41,6 +41,8 @@ def shared_trunk_obstacle(model: Any) -> str | None:
         return "rotary embeddings that change with the length"
     if model.compatibility_mode:
         return "compatibility mode"
+    if model.unembed.hook_out._forward_hooks:
+        return "the hook on the logits, which the sampler overwrites"
     for block in model.blocks:
         for name, point in block.attn.named_children():
             inner = isinstance(point, HookPoint) and name not in ("hook_in", "hook_out")
@@ -71,7 +73,7 @@ AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
 @contextmanager
-def engine_attention(model: Any, forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+def engine_attention(model: Any, forwards: Mapping[nn.Linear, Any]) -> Iterator[None]:
     """While open, the model takes a `step_attention` argument, and `forwards` replace its own."""
     config = model.original_model.config
     with ExitStack() as undo:

@@ -1,6 +1,5 @@
 """Drawing tokens. A draw depends on its stream and its number, and never on the batch."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,23 +10,9 @@ from torch import Tensor
 
 from interp.cursor import Cursor
 from interp.errors import ForelensError
+from interp.streams import uniforms
 
 _BLOCK = 256
-
-
-def stream(*name: int | str) -> int:
-    """The random stream with this name, such as (seed, prompt, response, "rollout", cut, 3)."""
-    return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest())
-
-
-def uniforms(streams: Sequence[int], numbers: Sequence[int]) -> Float[np.ndarray, " draw"]:
-    """SplitMix64, which reaches any number of a stream directly."""
-    step = np.uint64(0x9E3779B97F4A7C15)
-    state = np.array(streams, np.uint64) + (np.array(numbers, np.uint64) + np.uint64(1)) * step
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    state ^= state >> np.uint64(31)
-    return (state >> np.uint64(11)) * 2.0**-53
 
 
 @dataclass(frozen=True)

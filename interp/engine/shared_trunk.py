@@ -16,7 +16,7 @@ from interp.engine.attention import Step, StepAttention
 from interp.engine.forward import ReadProgress, forward
 from interp.engine.lanes import Lane, advance
 from interp.engine.memory import bytes_per_token, is_out_of_memory
-from interp.engine.packing import packed_forwards
+from interp.engine.packing import PackedLinear
 from interp.engine.patching import engine_attention
 from interp.engine.requests import Branch, Edit, Program, Read, Request, Tail, resume
 from interp.engine.storage import Pages, Slot, Trunks
@@ -67,11 +67,11 @@ class SharedTrunkRun:
         layers: Sequence[int],
         temperature: float,
         limits: Limits,
-        *,
-        stop_early: bool = False,
+        stop_early: bool,
+        packed: dict[torch.nn.Linear, PackedLinear],
     ) -> None:
         self.model, self.layers, self.temperature = model, layers, temperature
-        self.limits, self.stop_early = limits, stop_early
+        self.limits, self.stop_early, self.packed = limits, stop_early, packed
         self.token_bytes = bytes_per_token(model)
         self.page_length = _PAGE_LENGTH[torch.device(model.cfg.device).type == "cpu"]
         self.jobs: list[_Job] = []
@@ -86,11 +86,10 @@ class SharedTrunkRun:
 
     def run(self, programs: Iterable[Program[Any]]) -> Iterator[Any]:
         self.programs = iter(programs)
-        forwards = packed_forwards(self.model)
         busy = True
         while busy:
             # The caller may use the model between results, so it is put back before each.
-            with torch.no_grad(), engine_attention(self.model, forwards):
+            with torch.no_grad(), engine_attention(self.model, self.packed):
                 while busy and not self.output:
                     busy = self._try_step()
             output, self.output = self.output, []

@@ -22,8 +22,7 @@ class StockCacheRun:
         layers: Sequence[int],
         temperature: float,
         limits: Limits,
-        *,
-        stop_early: bool = False,
+        stop_early: bool,
     ) -> None:
         self.model, self.layers, self.temperature = model, layers, temperature
         self.limits, self.stop_early = limits, stop_early

@@ -1,0 +1,205 @@
+"""A study's settings. The same classes are the command's flags, the TOML file and the manifest."""
+
+import tomllib
+from datetime import date as calendar_date
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from interp.errors import ForelensError, unknown
+
+Layer = Annotated[int, Field(ge=0)]
+Candidates = Annotated[int, Field(ge=1, le=1024)]
+Extra = Literal[
+    "all",
+    "controls",
+    "random-candidate",
+    "random-vector",
+    "instruction",
+    "best-of-n",
+    "adaptive",
+    "hybrid",
+    "audit",
+    "probe-direction",
+    "sae-feature",
+    "project-out",
+]
+
+
+def _setting(default: Any, group: str, description: str, **limits: Any) -> Any:
+    return Field(default, title=group, description=description, **limits)
+
+
+class Settings(BaseModel):
+    """What decides a study's results. The group `samples` is fixed once a run has any."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: str | None = _setting(None, "samples", "hub name or folder")
+    behavior: str | None = _setting(None, "samples", "a built-in name, or a TOML file")
+    prompts: str | None = _setting(None, "samples", "a file, or 'starter'; default: the public one")
+    column: str | None = _setting(None, "samples", "the file's column that holds the prompt")
+    system: str | None = _setting(None, "samples", "a system prompt for every prompt")
+    longest_prompt: int | None = _setting(None, "samples", "leave out prompts with more characters", ge=1)
+    format: str | None = _setting(None, "samples", "reasoning format; default: from the template")
+    revision: str | None = _setting(None, "samples", "the model's revision on the hub")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = _setting(None, "samples", "default: fits the device")
+    seed: int = _setting(0, "samples", "seed of the splits and of every draw", ge=0, lt=2**32)
+    temperature: float = _setting(1.0, "samples", "there is no top-k or top-p", gt=0)
+    max_tokens: int = _setting(4096, "samples", "longest response", ge=1)
+    sentence_cap: int = _setting(64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096)
+    reasoning_budget: int | None = _setting(None, "samples", "tokens after which the reasoning is closed", ge=1)
+    date: calendar_date | None = _setting(None, "samples", "for templates that print one; default: today")
+
+    train: int = _setting(100, "sizes", "training prompts", ge=1, le=10**6)
+    val: int = _setting(32, "sizes", "validation prompts", ge=1, le=10**6)
+    test: int = _setting(100, "sizes", "test prompts", ge=1, le=10**6)
+    responses: int = _setting(10, "sizes", "responses to each prompt", ge=1, le=10**4)
+    test_responses: int | None = _setting(None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4)
+    rollouts: int = _setting(10, "sizes", "completions from each resampled sentence", ge=1, le=10**4)
+    resampled: int | Literal["all"] | None = _setting(None, "sizes", "responses resampled in a split, or 'all'; default: one for each test prompt, and all where the labels need it")
+
+    judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
+    labels: Literal["outcome", "smoothed", "resampled"] = _setting("outcome", "probes", "training labels")
+    layers: tuple[Layer, ...] | Literal["all"] | None = _setting(None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced")
+    architectures: tuple[Literal["linear", "mlp"], ...] = _setting(("linear",), "probes", "probes to sweep", min_length=1)
+
+    sae: str | None = _setting(None, "features", "a folder or release:id; default: train one")
+    sae_layers: tuple[Layer, ...] | None = _setting(None, "features", "where to train SAEs; default: two of --layers")
+    sae_tokens: int = _setting(200_000, "features", "most tokens to train an SAE on", ge=64)
+
+    probe: Literal["linear", "mlp", "detection", "sae"] = _setting("linear", "steering", "the probe that FPCG uses")
+    probe_layer: Layer | None = _setting(None, "steering", "its layer; default: the best on validation")
+    candidates: tuple[Candidates, ...] = _setting((10,), "steering", "sentences that FPCG chooses among; several make a sweep", min_length=1)
+    vector_layers: tuple[Layer, ...] | None = _setting(None, "steering", "layers to sweep; default: the middle one")
+    multipliers: tuple[Annotated[float, Field(gt=0)], ...] = _setting((0.1, 0.25, 0.5, 1.0), "steering", "to sweep, each with both signs", min_length=1)
+    steer_responses: int = _setting(3, "steering", "responses to each test prompt in each arm", ge=1, le=10**4)
+    sweep_responses: int = _setting(2, "steering", "the same for validation prompts", ge=1, le=10**4)
+    arms: tuple[Extra, ...] = _setting((), "steering", "more arms and checks")
+    targets: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = _setting((), "steering", "rates for FPCG to aim at, such as 0.3")
+
+    def of_groups(self, *groups: str) -> dict[str, Any]:
+        values = self.model_dump(mode="json")
+        return {name: values[name] for name, about in Settings.model_fields.items() if about.title in groups}
+
+    def responses_in(self, split: str) -> int:
+        return (self.test_responses if split == "test" else None) or self.responses
+
+
+class Hardware(BaseModel):
+    """Where the work runs. It changes no result beyond rounding, and a run never stores it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    device: str | None = _setting(None, "hardware", "default: CUDA, MPS or the CPU")
+    device_map: str | None = _setting(None, "hardware", "'auto' splits the model over the GPUs")
+    batch_rows: int = _setting(256, "hardware", "most rows decoded at once", ge=1)
+    memory_gb: float | None = _setting(None, "hardware", "for keys and values; default: 60% of what is free", gt=0)
+    part_rows: int = _setting(1024, "hardware", "rows of work saved together; a kill loses one part", ge=1)
+    workers: int | None = _setting(None, "hardware", "Ray workers, each with its own model", ge=1)
+    worker_gpus: float | None = _setting(None, "hardware", "GPUs for each; default: 1 if Ray has any", ge=0)
+    ray_address: str | None = _setting(None, "hardware", "default: start a Ray on this machine")
+    server: str | None = _setting(None, "hardware", "a vLLM server's URL, for sampling and resampling")
+    server_requests: int = _setting(64, "hardware", "most requests in flight", ge=1, le=4096)
+    trust_remote_code: bool = _setting(False, "hardware", "let the model's repository run its own code")
+
+
+_PAPER = {
+    "train": 100,
+    "test": 100,
+    "responses": 10,
+    "rollouts": 10,
+    "resampled": "all",
+    "labels": "resampled",
+    "architectures": ("linear", "mlp"),
+    "probe": "mlp",
+    "candidates": (10,),
+    "multipliers": (0.5, 1.0, 1.5),
+    "max_tokens": 4096,
+}
+
+
+def _paper_model(model: str, layers: tuple[int, ...], vector: int, **more: Any) -> dict[str, Any]:
+    own = {"model": model, "layers": layers, "probe_layer": layers[-1], "vector_layers": (vector,)}
+    return _PAPER | own | more
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": _PAPER,
+    "r1-distill-llama-8b": _paper_model(
+        "deepseek-ai/DeepSeek-R1-Distill-Llama-8B", (25,), 15, max_tokens=8192, rollouts=30
+    ),
+    "qwen3-14b": _paper_model("Qwen/Qwen3-14B", (25, 32), 20),
+    "gpt-oss-20b": _paper_model("openai/gpt-oss-20b", (20,), 20),
+    "qwq-32b": _paper_model("Qwen/QwQ-32B", (50,), 32),
+    "demo": {
+        "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "behavior": "sycophancy",
+        "prompts": "starter",
+        "sentence_cap": 32,
+        "train": 64,
+        "val": 16,
+        "test": 32,
+        "responses": 6,
+        "test_responses": 2,
+        "rollouts": 4,
+        "resampled": 12,
+        "sae_tokens": 4000,
+        "candidates": (8,),
+        "multipliers": (0.1, 0.2),
+        "steer_responses": 1,
+        "sweep_responses": 1,
+        "memory_gb": 1.5,
+    },
+}
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(kind: type[Model], values: dict[str, Any]) -> Model:
+    for name in values:
+        if name not in kind.model_fields:
+            raise unknown("setting", name, [*Settings.model_fields, *Hardware.model_fields])
+    try:
+        return kind(**{name: _as_given(name, value) for name, value in values.items()})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = first["loc"][0]
+        raise ForelensError(f"Bad {name} {values[str(name)]!r}: {first['msg'].lower()}.") from None
+
+
+def takes_several(name: str) -> bool:
+    about = Settings.model_fields.get(name)
+    return about is not None and "tuple" in str(about.annotation)
+
+
+def _as_given(name: str, value: Any) -> Any:
+    """Lets one value, or "4,8,12", stand for a list."""
+    if isinstance(value, Path):
+        return str(value)
+    if not takes_several(name) or value is None or (name == "layers" and value == "all"):
+        return value
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
+    """The settings that were asked for, a preset's included, and the hardware."""
+    options = dict(options)
+    if (preset := options.pop("preset", None)) is not None:
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        options = PRESETS[preset] | options
+    hardware = {name: options.pop(name) for name in Hardware.model_fields if name in options}
+    checked = validated(Settings, options)
+    return {name: getattr(checked, name) for name in options}, validated(Hardware, hardware)
+
+
+def read_options(path: str | Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise ForelensError(f"{path} is not TOML in UTF-8: {error}") from None
+    return {name.replace("-", "_"): value for name, value in table.items()}

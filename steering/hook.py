@@ -1,0 +1,85 @@
+"""An edit under the model's own `generate`, which says nothing of where the prompt ends."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from interp.chat import Chat
+from interp.cursor import Cursor
+from interp.engine.forward import residual_hooks
+from interp.engine.requests import Edit
+from interp.errors import ForelensError
+from interp.model import model_id
+from interp.site import Site
+
+
+class _Follower:
+    """Works out, for each forward pass, which of its tokens the edit acts on."""
+
+    def __init__(self, model: Any, edit: Edit, prompt_length: int | None) -> None:
+        self.edit, self.given_length = edit, prompt_length
+        splits_response = edit.acts_on("reasoning") != edit.acts_on("answer")
+        self.chat = Chat(model) if splits_response else None
+        if self.chat and not self.chat.format.closes:
+            raise ForelensError(
+                "This model has no reasoning format, so its own generate has no reasoning to tell "
+                "from the answer. Use the scope 'response'."
+            )
+        self.tokens = torch.empty(0, 0, dtype=torch.long)
+        self.mask: Bool[Tensor, "batch position"] = torch.empty(0, 0, dtype=torch.bool)
+        self.cursors: list[Cursor] = []
+        self.acted = False
+
+    def see(self, _module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        tokens = args[0] if args else kwargs.get("input_ids")
+        if tokens is None or "step_attention" in kwargs:
+            raise ForelensError("Inside this block, call the model itself, on token ids.")
+        tokens, cache = tokens.cpu(), kwargs.get("past_key_values")
+        if cache is not None and (cached := cache.get_seq_length()):
+            if cached > self.tokens.shape[1] or len(tokens) != len(self.tokens):
+                raise ForelensError("The cache was filled outside the steering block.")
+            tokens = torch.cat([self.tokens[:, :cached], tokens], dim=1)
+        if not (self.tokens.numel() and tokens[:, :-1].equal(self.tokens)):
+            self._begin(tokens[:, : self.given_length or (self.length if cache and cached else None)])
+        for column in tokens[:, self.tokens.shape[1] :].T:
+            acts = [self._acts_on(row, token) for row, token in enumerate(column.tolist())]
+            self.mask = torch.cat([self.mask, torch.tensor(acts)[:, None]], dim=1)
+        self.tokens = tokens
+
+    def _begin(self, prompt: Int[Tensor, "batch position"]) -> None:
+        self.tokens, self.length = prompt, prompt.shape[1]
+        self.mask = torch.full(prompt.shape, self.edit.acts_on("prompt"))
+        if chat := self.chat:
+            self.cursors = [chat.follow(ids, chat.context) for ids in prompt.tolist()]
+
+    def _acts_on(self, row: int, token: int) -> bool:
+        if not self.cursors:
+            return self.edit.acts_on("answer")
+        if not self.cursors[row].ended:
+            self.cursors[row].push(token)
+        return self.edit.acts_on(self.cursors[row].last_part)
+
+    def hook(self, residual: Float[Tensor, "batch position d_model"], _layer: int) -> Tensor:
+        mask = self.mask[:, -residual.shape[1] :]
+        self.acted = self.acted or self.tokens.shape[1] > self.length or bool(mask.any())
+        return torch.where(mask.to(residual.device)[..., None], self.edit.apply(residual), residual)
+
+
+@contextmanager
+def edit_while_open(model: Any, edit: Edit, site: Site, prompt_length: int | None) -> Iterator[None]:
+    site.require(model_id(model).site(site.layer), "vector")
+    follower = _Follower(model, edit, prompt_length)
+    with ExitStack() as stack:
+        watching = model.original_model.register_forward_pre_hook(follower.see, with_kwargs=True)
+        stack.callback(watching.remove)
+        stack.enter_context(residual_hooks(model, edit.layers, follower.hook))
+        yield
+    if not follower.acted:
+        raise ForelensError(
+            "The vector met no generated token, so nothing was steered. For a forward pass, give "
+            "prompt_length, or use the scope 'all'."
+        )
