@@ -1,0 +1,147 @@
+"""Prediction and detection probes at every layer, chosen on validation and scored on test."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from interp.activations import Activations
+from interp.errors import ForelensError, unknown
+from interp.probe_fit import ARCHITECTURES, fit_probe, fitting_rows, read_examples, validation_rows
+from interp.probes import Probe
+from interp.scores import Row, Scorer, within_prompt_correlation
+
+CRITERIA = ("loss", "within_prompt_r")
+
+
+@dataclass
+class Sweep:
+    """`probes` is keyed by (kind, architecture, layer); `best_layer` by kind."""
+
+    probes: dict[tuple[str, str, int], Probe] = field(default_factory=dict)
+    best_layer: dict[str, int] = field(default_factory=dict)
+    validation: list[Row] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    differences: list[Row] = field(default_factory=list)
+    calibration: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def best(self, kind: str = "prediction", architecture: str = "linear") -> Probe:
+        key = (kind, architecture, self.best_layer.get(kind, -1))
+        if key not in self.probes:
+            raise ForelensError(f"This sweep holds no {architecture} {kind} probe.")
+        return self.probes[key]
+
+
+def sweep_probes(
+    train: Activations,
+    val: Activations,
+    test: Activations,
+    layers: Iterable[int],
+    *,
+    architectures: Sequence[str] = ("linear",),
+    seed: int = 0,
+    progress: Callable[[int], None] | None = None,
+    choose_by: str = "loss",
+) -> Sweep:
+    """Fit both kinds at each layer. `progress` is called with 1 as each layer ends.
+
+    The best layer is that of the first architecture, by validation `loss` or `within_prompt_r`.
+    """
+    layers = list(dict.fromkeys(map(int, layers)))
+    _check_request([train, val, test], layers, architectures, choose_by)
+    require_separate_splits(train, val, test)
+    kinds, notes = fittable_kinds(train, val)
+    sweep, scorer = Sweep(notes=notes), Scorer(test.rows)
+
+    def add_layer(layer: int) -> None:
+        fitting, checking, testing = (in_memory(split, layer) for split in (train, val, test))
+        for architecture in architectures:
+            where: Row = {"architecture": architecture, "layer": layer}
+            predictions = []
+            for kind in kinds:
+                rows = fitting.where(part="answer" if kind == "detection" else "all")
+                probe = fit_probe(rows, layer, val=checking, architecture=architecture, seed=seed)
+                predictions.append(probe.predict(testing))
+                key: Row = {"kind": kind, **where}
+                sweep.probes[kind, architecture, layer] = probe
+                sweep.validation.append(key | validate(probe, checking, kind))
+                sweep.rows += [key | row for row in scorer.score(predictions[-1])]
+                sweep.calibration += [key | row for row in scorer.reliability(predictions[-1])]
+            if len(predictions) == 2:
+                sweep.differences += [where | row for row in scorer.difference(*predictions)]
+
+    for layer in layers:
+        add_layer(layer)  # a function, so that the layer's tensors are freed before the next
+        if progress:
+            progress(1)
+    for kind in kinds:
+        wanted = (kind, architectures[0])
+        tried = [row for row in sweep.validation if (row["kind"], row["architecture"]) == wanted]
+        sweep.best_layer[kind] = min(tried, key=lambda row: _rank(row, choose_by))["layer"]
+    return sweep
+
+
+def in_memory(activations: Activations, layer: int) -> Activations:
+    """One layer, read once."""
+    values = activations.layer(layer)
+    return replace(activations, layers=(layer,), read_layer=lambda _: values)
+
+
+def validate(probe: Probe, val: Activations, kind: str) -> Row:
+    """Cross-entropy and within-prompt correlation on the rows that `kind` is tuned on."""
+    keep = validation_rows(val.rows, kind)
+    examples = read_examples(val, probe.layer, keep)
+    logits = torch.cat([probe.logits(batch) for batch in examples.inputs.split(1024)])
+    correlation = within_prompt_correlation(val.rows[keep], logits.double().sigmoid().numpy())
+    return {"loss": float(examples.loss(logits)), "within_prompt_r": correlation.value}
+
+
+def fittable_kinds(train: Activations, val: Activations) -> tuple[list[str], list[str]]:
+    """The kinds these labels allow, and a note if detection is not among them."""
+    answer = (train.rows["part"] == "answer").to_numpy()
+    if not np.any(fitting_rows(train.rows) & ~answer):
+        raise ForelensError(
+            "Only answers have labels, so there is no future to predict. "
+            "Resample the training responses, or use outcome labels."
+        )
+    validation_rows(val.rows, "prediction")
+    try:
+        fitting_rows(train.rows[answer])
+        validation_rows(val.rows, "detection")
+    except ForelensError as error:
+        return ["prediction"], [f"No detection probe could be fitted on the answers. {error}"]
+    return ["prediction", "detection"], []
+
+
+def require_separate_splits(train: Activations, val: Activations, test: Activations) -> None:
+    splits = {"training": train, "validation": val, "test": test}
+    for (name, split), (other_name, other) in combinations(splits.items(), 2):
+        if split.model.revision != other.model.revision:
+            raise ForelensError(f"The {name} and {other_name} sets come from different models.")
+        if shared := set(split.rows["group"].unique()) & set(other.rows["group"].unique()):
+            raise ForelensError(
+                f"Prompt group {min(shared)} is in both the {name} and {other_name} sets."
+            )
+
+
+def _check_request(
+    splits: list[Activations], layers: list[int], architectures: Sequence[str], choose_by: str
+) -> None:
+    if not layers or not architectures:
+        raise ForelensError("A sweep needs at least one layer and one architecture.")
+    for architecture in set(architectures) - set(ARCHITECTURES):
+        raise unknown("architecture", architecture, ARCHITECTURES)
+    if choose_by not in CRITERIA:
+        raise unknown("criterion", choose_by, CRITERIA)
+    for split in splits:
+        for layer in sorted(set(layers) - set(split.layers)):
+            raise ForelensError(f"Layer {layer} is not among these layers: {list(split.layers)}.")
+
+
+def _rank(row: Row, choose_by: str) -> tuple[float, float]:
+    """Lowest is best. The loss decides wherever the correlation is undefined or not asked for."""
+    correlation = row["within_prompt_r"] if choose_by == "within_prompt_r" else None
+    return (np.inf if correlation is None else -correlation, row["loss"])

@@ -1,0 +1,207 @@
+"""How good a set of predictions is, by part of the response, with clustered intervals.
+
+Every metric is built from sums over prompt groups, so one matrix product resamples it.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+from interp.errors import ForelensError
+from interp.intervals import Estimate, cluster_draws, summarise_draws
+from interp.labels import final_answer_rows, labelled, response_ids
+
+if TYPE_CHECKING:
+    from interp.activations import Activations
+    from interp.probes import Probe
+
+Row = dict[str, Any]
+PARTS = ("early", "middle", "late", "answer", "all")
+METRICS = ("mae", "accuracy", "brier", "auroc", "calibration", "within_prompt_r")
+CALIBRATION_BINS = 10
+_LEAST_VARIANCE = 1e-11  # below this, what varies within a prompt is float32 rounding
+
+
+def score_predictions(rows: pd.DataFrame, predictions: ArrayLike) -> list[Row]:
+    """One row of metrics for each part."""
+    return Scorer(rows).score(predictions)
+
+
+def score_probes(activations: "Activations", probes: Mapping[str, "Probe"]) -> pd.DataFrame:
+    scorer = Scorer(activations.rows)
+    return pd.DataFrame(
+        {"probe": name, **row}
+        for name, probe in probes.items()
+        for row in scorer.score(probe.predict(activations))
+    )
+
+
+def reliability_curve(rows: pd.DataFrame, predictions: ArrayLike) -> list[Row]:
+    """The mean label in each occupied tenth of the predictions, over part `all`."""
+    return Scorer(rows).reliability(predictions)
+
+
+def within_prompt_correlation(
+    rows: pd.DataFrame, predictions: ArrayLike, column: str = "label"
+) -> Estimate:
+    """Correlation with a column once each prompt's own means are taken off both."""
+    targets = rows[column].to_numpy(float)
+    sample = _Sample(rows, ~np.isnan(targets), targets)
+    return sample.estimate(sample.within_prompt_r(np.asarray(predictions, dtype=float)), -1)
+
+
+def part_masks(rows: pd.DataFrame) -> dict[str, Bool[np.ndarray, " row"]]:
+    """The labelled rows that each part is scored on."""
+    usable = labelled(rows)
+    # A response that was not resampled still has a label on its last row, and may share its
+    # prompt's at step 0. Those would swamp `all`.
+    inner = (rows["step"].to_numpy() > 0) & ~final_answer_rows(rows)
+    responses = response_ids(rows)
+    skipped = (np.bincount(responses, inner) > 0) & (np.bincount(responses, inner & usable) == 0)
+    masks = {part: usable & (rows["part"] == part).to_numpy() for part in PARTS[:-1]}
+    return masks | {"all": usable & ~skipped[responses]}
+
+
+class Scorer:
+    """Scores many sets of predictions against one frame of rows."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        masks = part_masks(rows)
+        labels, outcomes = (rows[name].to_numpy(float) for name in ("label", "outcome"))
+        self._length = len(rows)
+        self._labels = {part: _Sample(rows, mask, labels) for part, mask in masks.items()}
+        self._outcomes = {
+            part: _Sample(
+                rows, ~np.isnan(outcomes) & ((rows["part"] == part) | (part == "all")), outcomes
+            )
+            for part in PARTS
+        }
+
+    def score(self, predictions: ArrayLike) -> list[Row]:
+        """Unweighted means over rows. `outcome_r` covers every graded response, labelled or not."""
+        checked = self._checked(predictions)
+        return [self._row(part, self._draws(part, checked), difference=False) for part in PARTS]
+
+    def difference(self, predictions: ArrayLike, others: ArrayLike) -> list[Row]:
+        """Each metric of `predictions` less that of `others`, under the same resamples."""
+        first, second = self._checked(predictions), self._checked(others)
+        found = []
+        for part in PARTS:
+            ours, theirs = self._draws(part, first), self._draws(part, second)
+            gaps = {name: ours[name] - theirs[name] for name in ours}
+            found.append(self._row(part, gaps, difference=True))
+        return found
+
+    def blank(self, part: str) -> Row:
+        """A part's row with every metric None."""
+        undefined = dict.fromkeys([*METRICS, "outcome_r"], np.array([np.nan]))
+        return self._row(part, undefined, difference=False)
+
+    def reliability(self, predictions: ArrayLike) -> list[Row]:
+        sample = self._labels["all"]
+        predicted = self._checked(predictions)[sample.index]
+        bins, curve = _bins(predicted), []
+        for number in np.unique(bins):
+            inside = bins == number
+            draws = _ratio(sample.sums(sample.targets * inside), sample.sums(inside))
+            observed = summarise_draws(draws, len(np.unique(sample.groups[inside])), (0, 1))
+            curve.append(
+                {
+                    "bin": int(number),
+                    "rows": int(inside.sum()),
+                    "predicted": float(predicted[inside].mean()),
+                    **observed.columns("observed"),
+                }
+            )
+        return curve
+
+    def _checked(self, predictions: ArrayLike) -> Float[np.ndarray, " row"]:
+        values = np.asarray(predictions, dtype=float)
+        if values.shape != (self._length,):
+            raise ForelensError(f"Got predictions of shape {values.shape} for {self._length} rows.")
+        if ((values < 0) | (values > 1)).any():
+            raise ForelensError("Predictions are probabilities, so they must lie between 0 and 1.")
+        if any(np.isnan(values[sample.index]).any() for sample in self._labels.values()):
+            raise ForelensError("Some labelled rows have no prediction; leave those rows out.")
+        return values
+
+    def _draws(self, part: str, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        outcome_r = self._outcomes[part].within_prompt_r(predictions)
+        return self._labels[part].metrics(predictions) | {"outcome_r": outcome_r}
+
+    def _row(self, part: str, draws: dict[str, np.ndarray], difference: bool) -> Row:
+        sample = self._labels[part]
+        row: Row = {"part": part, "rows": len(sample.index), "prompts": sample.prompt_count}
+        for name, values in draws.items():
+            lowest = -1 if name.endswith("_r") else 0
+            bounds = (lowest - 1, 1 - lowest) if difference else (lowest, 1)
+            source = self._outcomes[part] if name == "outcome_r" else sample
+            row |= source.estimate(values, *bounds).columns(name)
+        return row
+
+
+class _Sample:
+    """Some rows and their targets. Statistics come back once for each of `cluster_draws`."""
+
+    def __init__(self, rows: pd.DataFrame, keep: np.ndarray, targets: np.ndarray) -> None:
+        self.index = np.flatnonzero(keep)
+        self.targets = targets[self.index]
+        self.prompts, prompts = pd.factorize(rows["prompt"].iloc[self.index])
+        self.groups, groups = pd.factorize(rows["group"].iloc[self.index], sort=True)
+        self.prompt_count, self.group_count = len(prompts), len(groups)
+        self.draws = cluster_draws(len(groups)) if len(groups) else np.zeros((1, 0))
+
+    def sums(self, values: np.ndarray) -> Float[np.ndarray, " draw"]:
+        return self.draws @ np.bincount(self.groups, values, self.group_count)
+
+    def estimate(self, draws: np.ndarray, lowest: float, highest: float = 1) -> Estimate:
+        return summarise_draws(draws, self.group_count, (lowest, highest))
+
+    def metrics(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        predicted = predictions[self.index]
+        errors, size = predicted - self.targets, self.sums(np.ones(len(predicted)))
+        cells = np.zeros((self.group_count, CALIBRATION_BINS))
+        np.add.at(cells, (self.groups, _bins(predicted)), errors)
+        return {
+            "mae": _ratio(self.sums(np.abs(errors)), size),
+            "accuracy": _ratio(self.sums((predicted > 0.5) == (self.targets > 0.5)), size),
+            "brier": _ratio(self.sums(errors**2), size),
+            "auroc": self._auroc(predicted),
+            "calibration": _ratio(np.abs(self.draws @ cells).sum(axis=1), size),
+            "within_prompt_r": self.within_prompt_r(predictions),
+        }
+
+    def within_prompt_r(self, predictions: np.ndarray) -> Float[np.ndarray, " draw"]:
+        sizes = np.bincount(self.prompts)
+        x, y = (
+            values - (np.bincount(self.prompts, values) / sizes)[self.prompts]
+            for values in (predictions[self.index], self.targets)
+        )
+        xx, yy = self.sums(x * x), self.sums(y * y)
+        varies = np.minimum(xx, yy) > _LEAST_VARIANCE * len(x)
+        return _ratio(self.sums(x * y), np.sqrt(xx * yy) * varies)
+
+    def _auroc(self, predicted: np.ndarray) -> Float[np.ndarray, " draw"]:
+        positive = self.targets > 0.5
+        order = np.flatnonzero(positive)[np.argsort(predicted[positive])]
+        scores, owners = predicted[order], self.groups[order]
+        # wins[h, g]: pairs in which a positive of group g outranks a negative of h; ties halve.
+        wins = np.zeros((self.group_count, self.group_count))
+        for group in range(self.group_count):
+            rivals = np.sort(predicted[~positive & (self.groups == group)])
+            beaten = rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")
+            wins[group] = np.bincount(owners, beaten / 2, self.group_count)
+        pairs = self.sums(positive) * self.sums(~positive)
+        return _ratio((self.draws @ wins * self.draws).sum(axis=1), pairs)
+
+
+def _bins(predicted: np.ndarray) -> np.ndarray:
+    return np.minimum((predicted * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0)
