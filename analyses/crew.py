@@ -15,7 +15,9 @@ Item = TypeVar("Item")
 _RETRIES = 3
 
 
-def into_parts(items: Iterable[Item], rows_of: Callable[[Item], int], part_rows: int) -> list[list[Item]]:
+def into_parts(
+    items: Iterable[Item], rows_of: Callable[[Item], int], part_rows: int
+) -> list[list[Item]]:
     parts: list[list[Item]] = []
     rows = part_rows
     for item in items:
@@ -79,7 +81,9 @@ class RayWorkers:
         try:
             import ray
         except ImportError:
-            raise ForelensError("--workers needs Ray: install forelens with the extra [ray].") from None
+            raise ForelensError(
+                "--workers needs Ray: install forelens with the extra [ray]."
+            ) from None
         count = hardware.workers or 1
         if not ray.is_initialized():
             where = {"address": hardware.ray_address}
@@ -90,11 +94,19 @@ class RayWorkers:
         gpus = hardware.worker_gpus
         gpus = min(1, resources.get("GPU", 0)) if gpus is None else gpus
         if not hardware.ray_address and gpus * count > resources.get("GPU", 0):
-            raise ForelensError(f"{count} workers need {gpus * count:g} GPUs, and this machine has fewer.")
+            raise ForelensError(
+                f"{count} workers need {gpus * count:g} GPUs, and this machine has fewer."
+            )
         # Ray gives a worker as many threads as it has whole processors.
-        share = min(resources["CPU"] / count, *(node["Resources"].get("CPU", 1) or 1 for node in ray.nodes()))
+        share = min(
+            resources["CPU"] / count,
+            *(node["Resources"].get("CPU", 1) or 1 for node in ray.nodes()),
+        )
         actor = ray.remote(_RemoteWorker).options(
-            num_cpus=int(share) or 0, num_gpus=gpus, max_restarts=_RETRIES, max_task_retries=_RETRIES
+            num_cpus=int(share) or 0,
+            num_gpus=gpus,
+            max_restarts=_RETRIES,
+            max_task_retries=_RETRIES,
         )
         self.actors = [actor.remote(settings, hardware) for _ in range(count)]
         self.study: tuple[Any, ...] | None = None
@@ -124,7 +136,9 @@ class RayWorkers:
     def _on_all(self, job: str, *arguments: Any) -> list[Any]:
         import ray
 
-        return _plainly(ray.get, [actor.call.remote(None, job, *arguments) for actor in self.actors])
+        return _plainly(
+            ray.get, [actor.call.remote(None, job, *arguments) for actor in self.actors]
+        )
 
 
 def _plainly(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -138,4 +152,6 @@ def _plainly(call: Callable[..., Any], *arguments: Any) -> Any:
             raise error.cause from None
         raise
     except RayActorError as error:
-        raise ForelensError(f"A Ray worker died {_RETRIES + 1} times. Finished parts are kept.") from error
+        raise ForelensError(
+            f"A Ray worker died {_RETRIES + 1} times. Finished parts are kept."
+        ) from error

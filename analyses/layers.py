@@ -22,7 +22,9 @@ def vector_layers(settings: Settings, depth: int) -> list[int]:
 
 def sae_layers(settings: Settings, depth: int) -> list[int]:
     layers = probe_layers(settings, depth)
-    nearest = (min(layers, key=lambda layer: abs(layer - share * (depth - 1))) for share in (0.5, 0.75))
+    nearest = (
+        min(layers, key=lambda layer: abs(layer - share * (depth - 1))) for share in (0.5, 0.75)
+    )
     return sorted(set(settings.sae_layers or nearest))
 
 

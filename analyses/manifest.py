@@ -42,7 +42,9 @@ def describe_behavior(behavior: Behavior) -> dict[str, Any]:
 
 
 def describe_model(described: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: described[name] for name in ("name", "revision", "hub_commit", "layers", "d_model")}
+    kept = {
+        name: described[name] for name in ("name", "revision", "hub_commit", "layers", "d_model")
+    }
     return kept | {"template": digest(described["template"])}
 
 
@@ -57,7 +59,9 @@ def new_manifest(settings: Settings, behavior: Behavior) -> dict[str, Any]:
     }
 
 
-def splits_for(settings: Settings, prompts: Iterable[Prompt], assigned: dict[str, list[str]]) -> dict[str, list[str]]:
+def splits_for(
+    settings: Settings, prompts: Iterable[Prompt], assigned: dict[str, list[str]]
+) -> dict[str, list[str]]:
     sizes = {split: getattr(settings, split) for split in SPLITS}
     return assign_splits(prompts, sizes, settings.seed, assigned)
 
@@ -82,7 +86,13 @@ def settle_defaults(
 def refuse_changes(stored: Settings, asked: dict[str, Any]) -> None:
     for name in stored.of_groups("samples"):
         held_by_content = name in BEHAVIOR_SOURCES or name == "model"
-        if not held_by_content and asked.get(name) not in (None, getattr(stored, name)):
+        unsettled = (
+            name in ("dtype", "revision") and stored.dtype is None
+        )  # imported, with no model
+        if not (held_by_content or unsettled) and asked.get(name) not in (
+            None,
+            getattr(stored, name),
+        ):
             raise changed(name, getattr(stored, name), asked[name])
 
 

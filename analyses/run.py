@@ -24,7 +24,18 @@ STAGE_SETTINGS = {
     "features": ("sizes", "probes", "features"),
     "steering": ("sizes", "probes", "features", "steering"),
 }
-_ROW_COLUMNS = ["prompt", "group", "response", "step", "part", "text", "total", "count", "outcome", "grade"]
+_ROW_COLUMNS = [
+    "prompt",
+    "group",
+    "response",
+    "step",
+    "part",
+    "text",
+    "total",
+    "count",
+    "outcome",
+    "grade",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +67,9 @@ class Run:
             self.splits: dict[str, list[str]] = {name: manifest["splits"][name] for name in SPLITS}
             part = self.folder.file("prompts", f"{manifest['prompts']}.jsonl")
         except (KeyError, TypeError, AttributeError):
-            raise ForelensError(f"{self.folder.path / MANIFEST} is damaged. Restore it from a copy.") from None
+            raise ForelensError(
+                f"{self.folder.path / MANIFEST} is damaged. Restore it from a copy."
+            ) from None
         self.manifest = manifest
         try:
             self.all_prompts = {row["id"]: Prompt(**row) for row in self.folder.read_part(part)}
@@ -70,6 +83,12 @@ class Run:
         return "imported" in self.manifest
 
     @property
+    def opening(self) -> str:
+        """What a scaffold writes for the model before each response."""
+        scaffolded = self.settings.format == "scaffold"
+        return self.manifest["behavior"]["scaffold"]["opening"] if scaffolded else ""
+
+    @property
     def model_id(self) -> ModelId:
         return ModelId(self.manifest["model"]["name"], self.manifest["model"]["revision"])
 
@@ -81,6 +100,8 @@ class Run:
     def stored(self, kind: str) -> Iterator[Any]:
         """Every graded record of a kind."""
         for path in self.folder.parts(kind):
+            if self.imported and path not in self._parts:
+                self._parts[path] = self.ungraded(path)  # they come with the file's own grades
             if path not in self._parts:
                 grades = self.grades_of(path)
                 if grades is None:
@@ -126,13 +147,8 @@ class Run:
 
     def to_resample(self, split: str) -> list[Trace]:
         """Every prompt's first response, then every second one, and so on."""
-        wanted = self.settings.resampled
-        if self.imported or (split != "test" and self.settings.labels == "outcome"):
-            return []
-        if wanted is None:
-            wanted = self.settings.test if split == "test" else "all"
         traces = sorted(self.stored_traces(split), key=lambda trace: trace.response)
-        return traces if wanted == "all" else traces[: int(wanted)]
+        return [] if self.imported else traces[: self.settings.resampled_in(split)]
 
     def rows(self, split: str) -> pd.DataFrame:
         """One row for each prefix, as `Activations.rows` describes, without labels."""
@@ -142,14 +158,18 @@ class Run:
         for trace in self.stored_traces(split):
             group = self.all_prompts[trace.prompt].group or trace.prompt
             first.setdefault(trace.prompt, trace.key)
-            for step, (part, text) in enumerate(zip(trace.parts, ["", *trace.sentences], strict=True)):
+            for step, (part, text) in enumerate(
+                zip(trace.parts, ["", *trace.sentences], strict=True)
+            ):
                 # A prompt's responses share the rollouts from the bare prompt.
                 key = trace.key if step else first[trace.prompt]
                 own = rollouts.get((key, step), {}) if key in resampled else {}
                 total, count = _measured(trace, step, own, self.settings.rollouts)
                 where = trace.prompt, group, trace.response, step, part, text
                 rows.append((*where, total, count, trace.value, trace.grade))
-        return pd.DataFrame(rows, columns=_ROW_COLUMNS).astype({"outcome": float, "grade": float, "total": float})
+        return pd.DataFrame(rows, columns=_ROW_COLUMNS).astype(
+            {"outcome": float, "grade": float, "total": float}
+        )
 
     def result(self, stage: str) -> dict[str, Any] | None:
         """A stage's results, if they were computed under the present settings and grades."""
@@ -162,10 +182,14 @@ class Run:
 
     def inputs_of(self, stage: str) -> str:
         samples = [(t.key, t.grade) for split in SPLITS for t in self.stored_traces(split)]
-        return digest([self.settings.of_groups(*STAGE_SETTINGS[stage]), self.grader_digest, samples])
+        return digest(
+            [self.settings.of_groups(*STAGE_SETTINGS[stage]), self.grader_digest, samples]
+        )
 
 
-def _measured(trace: Trace, step: int, rollouts: dict[int, Rollout], nominal: int) -> tuple[float, int]:
+def _measured(
+    trace: Trace, step: int, rollouts: dict[int, Rollout], nominal: int
+) -> tuple[float, int]:
     whole = step == len(trace.sentences) > 0
     if trace.published:
         count = 1 if whole else nominal
@@ -177,4 +201,8 @@ def _measured(trace: Trace, step: int, rollouts: dict[int, Rollout], nominal: in
 
 
 def as_record(sample: Outcome) -> dict[str, Any]:
-    return {name: value for name, value in asdict(sample).items() if value is not None or name in ("answer", "answer_start")}
+    return {
+        name: value
+        for name, value in asdict(sample).items()
+        if value is not None or name in ("answer", "answer_start")
+    }

@@ -71,7 +71,9 @@ class Sampling(Run):
     def _create(self, asked: dict[str, Any], given: Behavior | None) -> None:
         path = self.folder.path
         if path.is_file() or any(path.glob("[!.]*")) and not (path / "prompts").exists():
-            raise ForelensError(f"{path} holds other files. Name a new or empty folder for the run.")
+            raise ForelensError(
+                f"{path} holds other files. Name a new or empty folder for the run."
+            )
         if not asked:
             self.folder.manifest()  # says that there is no run here
         self.settings = validated(Settings, asked)
@@ -89,7 +91,9 @@ class Sampling(Run):
             kept = stored.model_dump(exclude={"format", "dtype"} if "model" in asked else set())
             return self._create(kept | asked, given)
         manifests.refuse_changes(stored, asked)
-        self.settings = stored.model_copy(update={n: v for n, v in asked.items() if v is not None or n not in fixed})
+        self.settings = stored.model_copy(
+            update={n: v for n, v in asked.items() if v is not None or n not in fixed}
+        )
         behavior = None
         if "imported" not in manifest and (given or set(asked) & set(manifests.BEHAVIOR_SOURCES)):
             behavior = manifests.behavior_from(self.settings, given)
@@ -103,19 +107,25 @@ class Sampling(Run):
             manifests.check_behavior(manifest, in_use, behavior, asked)
             manifest["behavior"] = manifests.describe_behavior(behavior)
             self._check_settled(behavior)
-        if self._loaded or settings.model != stored.model:
+        if (
+            self._loaded
+            or settings.model != stored.model
+            or (settings.model and not manifest["model"])
+        ):
             described = self._hire()
             manifest["model"] = manifest["model"] or manifests.describe_model(described)
             manifests.check_model(manifest["model"], described)
             if stored.dtype not in (None, described["dtype"]):
                 raise manifests.changed("dtype", stored.dtype, described["dtype"])
+            self.settings = settings = settings.model_copy(update={"dtype": described["dtype"]})
         self._commit(manifest | {"settings": settings.model_dump(mode="json")}, behavior)
 
     def _commit(self, manifest: dict[str, Any], behavior: Behavior | None) -> None:
         """Check the whole study, and only then write its manifest."""
         settings = self.settings
         prompts = behavior.prompts if behavior else self.all_prompts.values()
-        manifest["splits"] = manifests.splits_for(settings, prompts, manifest["splits"])
+        if "imported" not in manifest:
+            manifest["splits"] = manifests.splits_for(settings, prompts, manifest["splits"])
         if manifest["model"]:
             cached_layers(settings, manifest["model"]["layers"])
         if behavior:
@@ -159,7 +169,9 @@ class Sampling(Run):
                 self._crew = OneProcess(self.settings, self.hardware, self._loaded)
         described = self._crew.describe()
         if described["slow_because"]:
-            self.progress.note(f"Taking the slower exact path, because of {described['slow_because']}.")
+            self.progress.note(
+                f"Taking the slower exact path, because of {described['slow_because']}."
+            )
         return described
 
     @property
@@ -194,9 +206,9 @@ class Sampling(Run):
     def store(self) -> "ActivationStore":
         from interp.activation_store import ActivationStore
 
-        return ActivationStore(self.folder, self._set_aside)
+        return ActivationStore(self.folder, self.set_aside)
 
-    def _set_aside(self, path: Path) -> None:
+    def set_aside(self, path: Path) -> None:
         self.progress.note(f"{path} is damaged. Its part will be redone.")
         self.folder.set_aside(path)
 
@@ -205,13 +217,17 @@ class Sampling(Run):
         """Holds the folder's lock, with damaged parts set aside and the rest graded."""
         with self.folder.writing():
             if digest(self.folder.manifest()) != digest(self.manifest):
-                raise ForelensError(f"The settings of {self.folder.path} have changed. Open it again.")
+                raise ForelensError(
+                    f"The settings of {self.folder.path} have changed. Open it again."
+                )
             self.grade(again=self._regrade)
             self._regrade = False
             yield
 
     def grade(self, again: bool = True) -> int:
         """Grade the stored answers, sampling nothing. Returns how many grades changed."""
+        if self.imported:
+            return 0
         with self.folder.writing():
             todo = [
                 found
@@ -223,9 +239,8 @@ class Sampling(Run):
                 return 0
             records = [record for _, part, _ in todo for record in part]
             prompts = [self.all_prompts[record.prompt] for record in records]
-            if not self.imported:
-                # One call, so that a judge is loaded once.
-                records = graded(records, prompts, self._grader or self.behavior.grader)
+            # One call, so that a judge is loaded once.
+            records = graded(records, prompts, self._grader or self.behavior.grader)
             new_grades, changed = (record.grade for record in records), 0
             results = [(path, [next(new_grades) for _ in part], old) for path, part, old in todo]
             for _, grades, old in results:
@@ -241,7 +256,7 @@ class Sampling(Run):
         try:
             part, old = self.ungraded(path), self.grades_of(path, any_grader=again)
         except DamagedFile as damage:
-            self._set_aside(damage.path)
+            self.set_aside(damage.path)
             return self._to_grade(path, again) if path.exists() else None
         return (path, part, old) if again or old is None else None
 
@@ -249,9 +264,15 @@ class Sampling(Run):
         saved = {"grader": self.grader_digest, "check": digest(grades), "grades": grades}
         self.folder.write_json(saved, "grades", f"{path.stem}.json")
 
-    def _run(self, stage: str, job: str, parts: list[list[Any]], *shared: Any, total: int | None = None) -> Iterator[Any]:
+    def work(
+        self, stage: str, job: str, parts: list[list[Any]], *shared: Any, total: int | None = None
+    ) -> Iterator[Any]:
         if parts := [part for part in parts if part]:
-            if self.manifest["behavior"]["grader"] is None and not self._grader and job in ("sample", "resample", "steer"):
+            if (
+                self.manifest["behavior"]["grader"] is None
+                and not self._grader
+                and job in ("sample", "resample", "steer")
+            ):
                 _NeverSettled().grade([], [])
             crew = self.crew
             tick = self.progress.stage(stage, total or sum(map(len, parts)))
@@ -271,16 +292,20 @@ class Sampling(Run):
                     for prompt, count in part
                     if (missing := [n for n in range(count) if (prompt.id, n) not in have])
                 ]
-                for part in into_parts(wanted, lambda item: item[1] * weight, self.hardware.part_rows)
+                for part in into_parts(
+                    wanted, lambda item: item[1] * weight, self.hardware.part_rows
+                )
             ]
-            for found in self._run("Sampling responses", "sample", parts, layers):
+            for found in self.work("Sampling responses", "sample", parts, layers):
                 # The traces go last: once they are there, the part counts as done.
                 if residuals := {trace.key: own for trace, own in found if own}:
                     self.store.add(layers, residuals)
                 self.folder.add_part("traces", (as_record(trace) for trace, _ in found))
             self.grade(again=False)
 
-    def ensure_rollouts(self, traces: Sequence[Trace], stage: str = "Resampling", first_step: int = 0) -> None:
+    def ensure_rollouts(
+        self, traces: Sequence[Trace], stage: str = "Resampling", first_step: int = 0
+    ) -> None:
         def steps(trace: Trace) -> range:
             # The bare prompt is resampled once, with its first response.
             return range(max(first_step, min(1, trace.response)), max(1, len(trace.ends)))
@@ -289,15 +314,22 @@ class Sampling(Run):
             have, count = self.rollouts(), self.settings.rollouts
 
             def missing(trace: Trace) -> dict[int, list[int]]:
-                lacking = {s: [n for n in range(count) if n not in have.get((trace.key, s), ())] for s in steps(trace)}
+                lacking = {
+                    s: [n for n in range(count) if n not in have.get((trace.key, s), ())]
+                    for s in steps(trace)
+                }
                 return {step: numbers for step, numbers in lacking.items() if numbers}
 
-            ordered = sorted({t.key: t for t in traces}.values(), key=lambda t: (t.prompt, t.response, t.key))
+            ordered = sorted(
+                {t.key: t for t in traces}.values(), key=lambda t: (t.prompt, t.response, t.key)
+            )
             parts = [
                 [(self.all_prompts[t.prompt], t, todo) for t in part if (todo := missing(t))]
-                for part in into_parts(ordered, lambda t: len(steps(t)) * count, self.hardware.part_rows)
+                for part in into_parts(
+                    ordered, lambda t: len(steps(t)) * count, self.hardware.part_rows
+                )
             ]
-            for rollouts in self._run(stage, "resample", parts):
+            for rollouts in self.work(stage, "resample", parts):
                 self.folder.add_part("rollouts", map(as_record, rollouts))
             self.grade(again=False)
 
@@ -309,10 +341,14 @@ class Sampling(Run):
             # Reading a trace costs one pass, where sampling it took a step for each token.
             weight = -(-len(layers) // _LAYERS_IN_A_ROW)
             parts = [
-                [(self.all_prompts[t.prompt], t) for t in part if any(t.key not in held[n] for n in lacking)]
+                [
+                    (self.all_prompts[t.prompt], t)
+                    for t in part
+                    if any(t.key not in held[n] for n in lacking)
+                ]
                 for part in into_parts(traces, lambda _: weight, self.hardware.part_rows)
             ]
-            for residuals in self._run("Reading activations", "read", parts, lacking):
+            for residuals in self.work("Reading activations", "read", parts, lacking):
                 self.store.add(lacking, residuals)
 
     def ensure_steered(
@@ -322,7 +358,9 @@ class Sampling(Run):
         from steering.policies import Unsteered
 
         if self.imported:
-            raise ForelensError("An imported run has no grader for new responses, so it cannot steer.")
+            raise ForelensError(
+                "An imported run has no grader for new responses, so it cannot steer."
+            )
         for policy in policies:
             policy.check(self.model_id)
         arms = [digest(policy.describe()) for policy in policies]
@@ -331,22 +369,32 @@ class Sampling(Run):
         def stored() -> dict[tuple[str, str, int], Trace]:
             plain = digest(Unsteered().describe())
             found = {(t.arm, t.prompt, t.response): t for t in self.stored("steered")}
-            return found | {(plain, *key): trace for key, trace in self.base_traces().items()}
+            return found | {
+                (plain, *key): trace
+                for key, trace in self.base_traces().items()
+                if not trace.served
+            }
 
         with self.working():
             have = stored()
             # By prompt, so that the arms share its computation.
-            wanted = [(arm, policy, prompt) for prompt in self.prompts(split) for arm, policy in dict(zip(arms, policies, strict=True)).items()]
+            wanted = [
+                (arm, policy, prompt)
+                for prompt in self.prompts(split)
+                for arm, policy in dict(zip(arms, policies, strict=True)).items()
+            ]
             parts = [
                 [
                     (policy, prompt, missing)
                     for arm, policy, prompt in part
                     if (missing := [n for n in range(responses) if (arm, prompt.id, n) not in have])
                 ]
-                for part in into_parts(wanted, lambda item: item[1].rows * responses, self.hardware.part_rows)
+                for part in into_parts(
+                    wanted, lambda item: item[1].rows * responses, self.hardware.part_rows
+                )
             ]
             total = sum(len(item[2]) for part in parts for item in part)
-            for traces in self._run(stage, "steer", parts, total=total):
+            for traces in self.work(stage, "steer", parts, total=total):
                 self.folder.add_part("steered", map(as_record, traces))
             self.grade(again=False)
             have = stored()

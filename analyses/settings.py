@@ -41,50 +41,105 @@ class Settings(BaseModel):
     prompts: str | None = _setting(None, "samples", "a file, or 'starter'; default: the public one")
     column: str | None = _setting(None, "samples", "the file's column that holds the prompt")
     system: str | None = _setting(None, "samples", "a system prompt for every prompt")
-    longest_prompt: int | None = _setting(None, "samples", "leave out prompts with more characters", ge=1)
+    longest_prompt: int | None = _setting(
+        None, "samples", "leave out prompts with more characters", ge=1
+    )
     format: str | None = _setting(None, "samples", "reasoning format; default: from the template")
     revision: str | None = _setting(None, "samples", "the model's revision on the hub")
-    dtype: Literal["float32", "bfloat16", "float16"] | None = _setting(None, "samples", "default: fits the device")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = _setting(
+        None, "samples", "default: fits the device"
+    )
     seed: int = _setting(0, "samples", "seed of the splits and of every draw", ge=0, lt=2**32)
     temperature: float = _setting(1.0, "samples", "there is no top-k or top-p", gt=0)
     max_tokens: int = _setting(4096, "samples", "longest response", ge=1)
-    sentence_cap: int = _setting(64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096)
-    reasoning_budget: int | None = _setting(None, "samples", "tokens after which the reasoning is closed", ge=1)
-    date: calendar_date | None = _setting(None, "samples", "for templates that print one; default: today")
+    sentence_cap: int = _setting(
+        64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096
+    )
+    reasoning_budget: int | None = _setting(
+        None, "samples", "tokens after which the reasoning is closed", ge=1
+    )
+    date: calendar_date | None = _setting(
+        None, "samples", "for templates that print one; default: today"
+    )
 
     train: int = _setting(100, "sizes", "training prompts", ge=1, le=10**6)
     val: int = _setting(32, "sizes", "validation prompts", ge=1, le=10**6)
     test: int = _setting(100, "sizes", "test prompts", ge=1, le=10**6)
     responses: int = _setting(10, "sizes", "responses to each prompt", ge=1, le=10**4)
-    test_responses: int | None = _setting(None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4)
-    rollouts: int = _setting(10, "sizes", "completions from each resampled sentence", ge=1, le=10**4)
-    resampled: int | Literal["all"] | None = _setting(None, "sizes", "responses resampled in a split, or 'all'; default: one for each test prompt, and all where the labels need it")
+    test_responses: int | None = _setting(
+        None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4
+    )
+    rollouts: int = _setting(
+        10, "sizes", "completions from each resampled sentence", ge=1, le=10**4
+    )
+    resampled: Annotated[int, Field(ge=0)] | Literal["all"] | None = _setting(
+        None,
+        "sizes",
+        "responses resampled in a split, or 'all'; default: one for each test prompt, and all where the labels need it",
+    )
 
     judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
-    labels: Literal["outcome", "smoothed", "resampled"] = _setting("outcome", "probes", "training labels")
-    layers: tuple[Layer, ...] | Literal["all"] | None = _setting(None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced")
-    architectures: tuple[Literal["linear", "mlp"], ...] = _setting(("linear",), "probes", "probes to sweep", min_length=1)
+    labels: Literal["outcome", "smoothed", "resampled"] = _setting(
+        "outcome", "probes", "training labels"
+    )
+    layers: tuple[Layer, ...] | Literal["all"] | None = _setting(
+        None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced"
+    )
+    architectures: tuple[Literal["linear", "mlp"], ...] = _setting(
+        ("linear",), "probes", "probes to sweep", min_length=1
+    )
 
     sae: str | None = _setting(None, "features", "a folder or release:id; default: train one")
-    sae_layers: tuple[Layer, ...] | None = _setting(None, "features", "where to train SAEs; default: two of --layers")
+    sae_layers: tuple[Layer, ...] | None = _setting(
+        None, "features", "where to train SAEs; default: two of --layers"
+    )
     sae_tokens: int = _setting(200_000, "features", "most tokens to train an SAE on", ge=64)
 
-    probe: Literal["linear", "mlp", "detection", "sae"] = _setting("linear", "steering", "the probe that FPCG uses")
-    probe_layer: Layer | None = _setting(None, "steering", "its layer; default: the best on validation")
-    candidates: tuple[Candidates, ...] = _setting((10,), "steering", "sentences that FPCG chooses among; several make a sweep", min_length=1)
-    vector_layers: tuple[Layer, ...] | None = _setting(None, "steering", "layers to sweep; default: the middle one")
-    multipliers: tuple[Annotated[float, Field(gt=0)], ...] = _setting((0.1, 0.25, 0.5, 1.0), "steering", "to sweep, each with both signs", min_length=1)
-    steer_responses: int = _setting(3, "steering", "responses to each test prompt in each arm", ge=1, le=10**4)
-    sweep_responses: int = _setting(2, "steering", "the same for validation prompts", ge=1, le=10**4)
+    probe: Literal["linear", "mlp", "detection", "sae"] = _setting(
+        "linear", "steering", "the probe that FPCG uses"
+    )
+    probe_layer: Layer | None = _setting(
+        None, "steering", "its layer; default: the best on validation"
+    )
+    candidates: tuple[Candidates, ...] = _setting(
+        (10,), "steering", "sentences that FPCG chooses among; several make a sweep", min_length=1
+    )
+    vector_layers: tuple[Layer, ...] | None = _setting(
+        None, "steering", "layers to sweep; default: the middle one"
+    )
+    multipliers: tuple[Annotated[float, Field(gt=0)], ...] = _setting(
+        (0.1, 0.25, 0.5, 1.0), "steering", "to sweep, each with both signs", min_length=1
+    )
+    steer_responses: int = _setting(
+        3, "steering", "responses to each test prompt in each arm", ge=1, le=10**4
+    )
+    sweep_responses: int = _setting(
+        2, "steering", "the same for validation prompts", ge=1, le=10**4
+    )
     arms: tuple[Extra, ...] = _setting((), "steering", "more arms and checks")
-    targets: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = _setting((), "steering", "rates for FPCG to aim at, such as 0.3")
+    targets: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = _setting(
+        (), "steering", "rates for FPCG to aim at, such as 0.3"
+    )
 
     def of_groups(self, *groups: str) -> dict[str, Any]:
         values = self.model_dump(mode="json")
-        return {name: values[name] for name, about in Settings.model_fields.items() if about.title in groups}
+        return {
+            name: values[name]
+            for name, about in Settings.model_fields.items()
+            if about.title in groups
+        }
 
     def responses_in(self, split: str) -> int:
         return (self.test_responses if split == "test" else None) or self.responses
+
+    def resampled_in(self, split: str) -> int:
+        """How many of a split's responses are resampled."""
+        responses = getattr(self, split) * self.responses_in(split)
+        if split != "test" and self.labels == "outcome":
+            return 0
+        if isinstance(self.resampled, int):
+            return min(responses, self.resampled)
+        return self.test if split == "test" and self.resampled is None else responses
 
 
 class Hardware(BaseModel):
@@ -95,14 +150,24 @@ class Hardware(BaseModel):
     device: str | None = _setting(None, "hardware", "default: CUDA, MPS or the CPU")
     device_map: str | None = _setting(None, "hardware", "'auto' splits the model over the GPUs")
     batch_rows: int = _setting(256, "hardware", "most rows decoded at once", ge=1)
-    memory_gb: float | None = _setting(None, "hardware", "for keys and values; default: 60% of what is free", gt=0)
-    part_rows: int = _setting(1024, "hardware", "rows of work saved together; a kill loses one part", ge=1)
+    memory_gb: float | None = _setting(
+        None, "hardware", "for keys and values; default: 60% of what is free", gt=0
+    )
+    part_rows: int = _setting(
+        1024, "hardware", "rows of work saved together; a kill loses one part", ge=1
+    )
     workers: int | None = _setting(None, "hardware", "Ray workers, each with its own model", ge=1)
-    worker_gpus: float | None = _setting(None, "hardware", "GPUs for each; default: 1 if Ray has any", ge=0)
+    worker_gpus: float | None = _setting(
+        None, "hardware", "GPUs for each; default: 1 if Ray has any", ge=0
+    )
     ray_address: str | None = _setting(None, "hardware", "default: start a Ray on this machine")
-    server: str | None = _setting(None, "hardware", "a vLLM server's URL, for sampling and resampling")
+    server: str | None = _setting(
+        None, "hardware", "a vLLM server's URL, for sampling and resampling"
+    )
     server_requests: int = _setting(64, "hardware", "most requests in flight", ge=1, le=4096)
-    trust_remote_code: bool = _setting(False, "hardware", "let the model's repository run its own code")
+    trust_remote_code: bool = _setting(
+        False, "hardware", "let the model's repository run its own code"
+    )
 
 
 _PAPER = {

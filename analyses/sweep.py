@@ -80,7 +80,7 @@ def sweep_probes(
     for kind in kinds:
         wanted = (kind, architectures[0])
         tried = [row for row in sweep.validation if (row["kind"], row["architecture"]) == wanted]
-        sweep.best_layer[kind] = min(tried, key=lambda row: _rank(row, choose_by))["layer"]
+        sweep.best_layer[kind] = min(tried, key=lambda row: rank(row, choose_by))["layer"]
     return sweep
 
 
@@ -141,7 +141,7 @@ def _check_request(
             raise ForelensError(f"Layer {layer} is not among these layers: {list(split.layers)}.")
 
 
-def _rank(row: Row, choose_by: str) -> tuple[float, float]:
+def rank(row: Row, choose_by: str) -> tuple[float, float]:
     """Lowest is best. The loss decides wherever the correlation is undefined or not asked for."""
     correlation = row["within_prompt_r"] if choose_by == "within_prompt_r" else None
     return (np.inf if correlation is None else -correlation, row["loss"])

@@ -42,7 +42,9 @@ class Worker:
             trust_remote_code=hardware.trust_remote_code,
         )
         memory = int(hardware.memory_gb * 2**30) if hardware.memory_gb else None
-        self.engine = Engine(self.model, settings.temperature, rows=hardware.batch_rows, memory=memory)
+        self.engine = Engine(
+            self.model, settings.temperature, rows=hardware.batch_rows, memory=memory
+        )
         self.sampler: Sampler = self.engine
 
     def describe(self) -> dict[str, Any]:
@@ -69,8 +71,8 @@ class Worker:
         if self.hardware.server and self.sampler is self.engine:
             from interp.server import Server
 
-            self.sampler = Server(self.hardware.server, settings.temperature, self.hardware.server_requests)
-            self.sampler.check(self.engine)
+            url, most = self.hardware.server, self.hardware.server_requests
+            self.sampler = Server(url, self.model, settings.temperature, most)
 
     def task(self, prompt: Prompt, layers: Sequence[int] = ()) -> Task:
         scaffolded = self.chat.format.name == "scaffold"
@@ -83,13 +85,16 @@ class Worker:
         read = self.sampler is self.engine and bool(layers)
         programs = (sample(self.task(prompt), numbers, read=read) for prompt, numbers in items)
         found = _in_order(self.sampler.run, programs, tick, layers if read else ())
-        return [pair for pairs in found for pair in pairs]
+        served = self.sampler is not self.engine
+        return [(replace(trace, served=served), own) for pairs in found for trace, own in pairs]
 
     def resample(
         self, items: Sequence[tuple[Prompt, Trace, dict[int, list[int]]]], tick: Tick = _ignore
     ) -> list[Rollout]:
         programs = (
-            resample(self.task(prompt), trace, wanted, partial(self.behavior.grader.settled, prompt))
+            resample(
+                self.task(prompt), trace, wanted, partial(self.behavior.grader.settled, prompt)
+            )
             for prompt, trace, wanted in items
         )
         found = _in_order(self.sampler.run, programs, tick)
@@ -110,7 +115,7 @@ class Worker:
 
     def read_tokens(
         self, items: Sequence[tuple[Prompt, Trace]], layers: Sequence[int], tick: Tick = _ignore
-    ) -> Float[Tensor, "token layer d_model"]:
+    ) -> dict[str, Float[Tensor, "token layer d_model"]]:
         """Every response token but the special ones, whose huge residuals would distort an SAE."""
 
         def program(trace: Trace) -> Program[Tensor]:
@@ -118,11 +123,14 @@ class Worker:
             places = range(len(trace.prompt_ids), len(tokens))
             ordinary = [place for place in places if tokens[place] not in self.chat.special_tokens]
             if not ordinary:
-                return torch.empty(0, len(layers), self.model.cfg.d_model, dtype=self.model.cfg.dtype)
+                return torch.empty(
+                    0, len(layers), self.model.cfg.d_model, dtype=self.model.cfg.dtype
+                )
             return (yield from read_positions(tokens, ordinary)).cpu()
 
         programs = (program(self._tokenized(prompt, trace)) for prompt, trace in items)
-        return torch.cat(_in_order(partial(self.engine.run, residuals_only=True), programs, tick, layers))
+        found = _in_order(partial(self.engine.run, residuals_only=True), programs, tick, layers)
+        return {trace.key: tokens for (_, trace), tokens in zip(items, found, strict=True)}
 
     def steer(
         self, items: Sequence[tuple[Policy, Prompt, list[int]]], tick: Tick = _ignore
@@ -148,13 +156,20 @@ class Worker:
         ids, ends = tokenize_sentences(self.model.tokenizer, trace.sentences)
         prompt_ids, reasoning = self.chat.encode(prompt.text), trace.reasoning_sentences
         if len(prompt_ids) + len(ids) > self.chat.context:
-            raise ForelensError(f"A published response passes the context of {self.chat.context} tokens.")
+            raise ForelensError(
+                f"A published response passes the context of {self.chat.context} tokens."
+            )
         start = [0, *ends][reasoning] if reasoning < len(ends) else None
-        return replace(trace, prompt_ids=prompt_ids, response_ids=ids, ends=ends, answer_start=start)
+        return replace(
+            trace, prompt_ids=prompt_ids, response_ids=ids, ends=ends, answer_start=start
+        )
 
 
 def _in_order(
-    run: Callable[..., Iterator[Any]], programs: Iterable[Program[Any]], tick: Tick, layers: Sequence[int] = ()
+    run: Callable[..., Iterator[Any]],
+    programs: Iterable[Program[Any]],
+    tick: Tick,
+    layers: Sequence[int] = (),
 ) -> list[Any]:
     results = {}
     for place, result in run((tagged(place, one) for place, one in enumerate(programs)), layers):

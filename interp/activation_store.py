@@ -57,7 +57,9 @@ class ActivationStore:
         for path in sorted({where[key] for key in keys}):
             tensors, saved = load_tensors(path, _KIND)
             pieces = tensors["ends"].split(saved["rows"])
-            for key, ends, total in zip(saved["traces"], pieces, tensors["answer_sums"], strict=True):
+            for key, ends, total in zip(
+                saved["traces"], pieces, tensors["answer_sums"], strict=True
+            ):
                 if where[key] == path:
                     found[key] = ends, total
         return [found[key] for key in keys]

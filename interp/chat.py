@@ -56,7 +56,10 @@ class Chat:
         detected = detect_format(self._template, has_scaffold=has_scaffold)
         self.format: Format = get_format(format) if format else detected
         declared = model.original_model.generation_config.eos_token_id
-        ends = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+        ends = {
+            self.tokenizer.eos_token_id,
+            *(declared if isinstance(declared, list) else [declared]),
+        }
         # gpt-oss ends its reasoning with a token that ends the turn in other models.
         self.end_tokens = frozenset(ends - {None, *self.encode(self.format.forced_close)})
         added = self.tokenizer.added_tokens_decoder.items()
@@ -112,7 +115,9 @@ class Chat:
                 limit=limit,
                 sentence_cap=self.decoding.sentence_cap,
                 budget=budget,
-                closing=tuple(self.encode(_TIME_IS_UP + self.format.forced_close) if budget else ()),
+                closing=tuple(
+                    self.encode(_TIME_IS_UP + self.format.forced_close) if budget else ()
+                ),
                 scaffold=frame,
             )
         )

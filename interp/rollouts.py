@@ -38,7 +38,9 @@ class TraceResiduals:
     @staticmethod
     def of(residuals: list[Residual], answer_sum: Residual | None) -> "TraceResiduals":
         ends = torch.stack(residuals).cpu()
-        return TraceResiduals(ends, torch.zeros(ends.shape[1:]) if answer_sum is None else answer_sum.cpu())
+        return TraceResiduals(
+            ends, torch.zeros(ends.shape[1:]) if answer_sum is None else answer_sum.cpu()
+        )
 
 
 def trace_of(task: Task, response: int, branch: Branch) -> Trace:
@@ -78,7 +80,9 @@ def resample(
         cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cuts[step]])
         start = cursor.fork()
         start.settled = settled
-        streams = [stream(task.seed, task.prompt, trace.response, "rollout", step, n) for n in numbers]
+        streams = [
+            stream(task.seed, task.prompt, trace.response, "rollout", step, n) for n in numbers
+        ]
         draws.append(Draw(trunk, start, streams))
     replies = yield draws
     return {

@@ -76,12 +76,16 @@ class RunFolder:
 
     def manifest(self) -> dict[str, Any]:
         if not self.exists:
-            raise ForelensError(f"{self.path} holds no run. To start one, name a model and a behaviour.")
+            raise ForelensError(
+                f"{self.path} holds no run. To start one, name a model and a behaviour."
+            )
         try:
             manifest = self.read_json(MANIFEST)
             version = int(manifest["format_version"])
         except (DamagedFile, KeyError, TypeError, ValueError):
-            raise ForelensError(f"{self.path / MANIFEST} is damaged. Restore it from a copy.") from None
+            raise ForelensError(
+                f"{self.path / MANIFEST} is damaged. Restore it from a copy."
+            ) from None
         if version > FORMAT_VERSION:
             raise ForelensError(
                 f"{self.path} has format version {version}, and this forelens reads up to "

@@ -38,6 +38,7 @@ class Trace(Outcome):
     answer_start: int | None  # in response tokens
     logprob: float = 0.0  # under the unsteered model, of the tokens that were drawn freely
     sampled: int = 0  # how many those are
+    served: bool = False  # drawn by a vLLM server, from random numbers of its own
     # Under FPCG, for each sentence: its reading, and the rejected candidates with theirs.
     choices: list[dict[str, Any]] = field(default_factory=list)
     # From a published file: its measured and predicted probabilities, and where its answer starts.

@@ -93,7 +93,9 @@ class FPCG(Policy):
 
     @property
     def rows(self) -> int:
-        return 1 if self.at_random else min(self.candidates, 4) if self.adaptive else self.candidates
+        return (
+            1 if self.at_random else min(self.candidates, 4) if self.adaptive else self.candidates
+        )
 
     @property
     def _least_gain(self) -> float:

@@ -44,7 +44,9 @@ class _Follower:
                 raise ForelensError("The cache was filled outside the steering block.")
             tokens = torch.cat([self.tokens[:, :cached], tokens], dim=1)
         if not (self.tokens.numel() and tokens[:, :-1].equal(self.tokens)):
-            self._begin(tokens[:, : self.given_length or (self.length if cache and cached else None)])
+            self._begin(
+                tokens[:, : self.given_length or (self.length if cache and cached else None)]
+            )
         for column in tokens[:, self.tokens.shape[1] :].T:
             acts = [self._acts_on(row, token) for row, token in enumerate(column.tolist())]
             self.mask = torch.cat([self.mask, torch.tensor(acts)[:, None]], dim=1)
@@ -70,7 +72,9 @@ class _Follower:
 
 
 @contextmanager
-def edit_while_open(model: Any, edit: Edit, site: Site, prompt_length: int | None) -> Iterator[None]:
+def edit_while_open(
+    model: Any, edit: Edit, site: Site, prompt_length: int | None
+) -> Iterator[None]:
     site.require(model_id(model).site(site.layer), "vector")
     follower = _Follower(model, edit, prompt_length)
     with ExitStack() as stack:

@@ -74,7 +74,12 @@ class Instruction(Policy):
     direction: str = "toward"
 
     def describe(self) -> dict[str, Any]:
-        return {"method": "instruction", "direction": self.direction, "setting": "", "text": self.text}
+        return {
+            "method": "instruction",
+            "direction": self.direction,
+            "setting": "",
+            "text": self.text,
+        }
 
     def reword(self, prompt: Prompt) -> Prompt:
         return replace(prompt, text=f"{prompt.text}\n\n{self.text}")

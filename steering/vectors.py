@@ -60,7 +60,9 @@ class Vector:
         writer = GGUFWriter(path, "controlvector")
         writer.add_string("controlvector.model_hint", self.site.model)
         writer.add_uint32("controlvector.layer_count", 1)
-        writer.add_tensor(f"direction.{self.layer}", (multiplier * self.values).float().cpu().numpy())
+        writer.add_tensor(
+            f"direction.{self.layer}", (multiplier * self.values).float().cpu().numpy()
+        )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

@@ -1,4 +1,5 @@
 import os
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -36,8 +37,11 @@ def random_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def toy_folder(tmp_path_factory):
-    return tiny.train_toy(tmp_path_factory.mktemp("toy"))
+def toy_folder(request):
+    """Trained once for each version of its recipe."""
+    recipe = zlib.crc32(Path(tiny.__file__).read_bytes())
+    folder = request.config.cache.mkdir(f"toy-{recipe}")
+    return folder if (folder / "tokenizer.json").exists() else tiny.train_toy(folder)
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +59,12 @@ def toy_study(tmp_path_factory, toy_model, toy_behavior):
     """Shared, so a test may add to it but not change its settings."""
     sizes = {"train": 60, "val": 15, "test": 30, "responses": 12, "rollouts": 40, "resampled": 30}
     return analyses.Study(
-        tmp_path_factory.mktemp("study"), toy_model, toy_behavior, max_tokens=24, layers="all", **sizes
+        tmp_path_factory.mktemp("study"),
+        toy_model,
+        toy_behavior,
+        max_tokens=24,
+        layers="all",
+        **sizes,
     )
 
 

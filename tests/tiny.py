@@ -124,7 +124,9 @@ def train_toy(folder, steps=450):
         for part in zip(*examples, strict=True)
     )
     optimizer = torch.optim.AdamW(model.parameters(), 8e-3, betas=(0.9, 0.95), weight_decay=0)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 8e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 8e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False
+    )
     for _ in range(steps):
         batch = torch.randint(len(tokens), (32,))
         logprobs = model(tokens[batch]).logits.log_softmax(-1)
@@ -147,7 +149,10 @@ def _toy_example(tokenizer, ids, rng):
     text = f"{prompt}{request}<think>{reasoning}</think>{answer}. indeed{answer}.<eos>"
     tokens = torch.tensor(tokenizer.encode(text, add_special_tokens=False))
     targets = torch.nn.functional.one_hot(tokens[1:], len(tokenizer)).float()
-    opens, closes = (tokens.tolist().index(tokenizer.convert_tokens_to_ids(mark)) for mark in ("<think>", "</think>"))
+    opens, closes = (
+        tokens.tolist().index(tokenizer.convert_tokens_to_ids(mark))
+        for mark in ("<think>", "</think>")
+    )
     targets[:opens] = 0
     for place in range(opens + 1, closes - 1, 3):
         targets[place] = 0

@@ -139,14 +139,20 @@ class _TrunkPlan:
         self._back = torch.tensor(back, device=device)
 
     def attend(
-        self, query: Float[Tensor, "token head d_head"], trunk: Tensor, scale: float, cap: float | None
+        self,
+        query: Float[Tensor, "token head d_head"],
+        trunk: Tensor,
+        scale: float,
+        cap: float | None,
     ) -> tuple[Float[Tensor, "token head d_head"], Float[Tensor, "token head"]]:
         d_head, kv_heads = query.shape[-1], trunk.shape[2]
         queries = query.view(-1, d_head).index_select(0, self._order).split(self._sizes)
         outs, logs = [], []
         for (slots, keys, mask), own in zip(self.bands, queries, strict=True):
             key, value = trunk[:, slots, :, keys]
-            out, log = attend(own.view(len(key), kv_heads, -1, d_head), key, value, mask, scale, cap)
+            out, log = attend(
+                own.view(len(key), kv_heads, -1, d_head), key, value, mask, scale, cap
+            )
             outs.append(out.reshape(-1, d_head))
             logs.append(log.reshape(-1))
         out, log = (parts[0] if len(parts) == 1 else torch.cat(parts) for parts in (outs, logs))
@@ -211,10 +217,16 @@ class _PagePlan:
         self._keys = min(length, aligned(max(written) + 1))
         places = torch.arange(self._keys, device=device)
         visible = places <= newest
-        self._mask = additive_mask(visible & (places > newest - window) if window else visible, dtype)
+        self._mask = additive_mask(
+            visible & (places > newest - window) if window else visible, dtype
+        )
 
     def attend(
-        self, query: Float[Tensor, "token head d_head"], pages: Tensor, scale: float, cap: float | None
+        self,
+        query: Float[Tensor, "token head d_head"],
+        pages: Tensor,
+        scale: float,
+        cap: float | None,
     ) -> tuple[Float[Tensor, "page head d_head"], Float[Tensor, "page head"]]:
         key, value = pages[:, self._select, :, : self._keys]
         own = query.index_select(0, self.owner).unflatten(1, (key.shape[1], -1))

@@ -87,7 +87,9 @@ class ReadProgress:
 
     def __init__(self, read: Read) -> None:
         self.read, self.reading = read, Reading()
-        self._kept, self._summed, self._scored = map(set, (read.positions, read.summed, read.scored))
+        self._kept, self._summed, self._scored = map(
+            set, (read.positions, read.summed, read.scored)
+        )
         self._found: dict[int, Tensor] = {}
 
     def residuals_in(self, chunk: range) -> list[int]:

@@ -63,7 +63,9 @@ def pack_linears(model: Any, packed: dict[nn.Linear, PackedLinear]) -> None:
         and module.weight.numel() >= _SMALLEST_WORTH_PACKING
     ]
     for module, old in list(packed.items()):
-        if module not in linears or not old.fingerprint.equal(_fingerprint(module.weight, module.bias)):
+        if module not in linears or not old.fingerprint.equal(
+            _fingerprint(module.weight, module.bias)
+        ):
             del packed[module]
     missing = [module for module in linears if module not in packed]
     size = sum(module.weight.nbytes for module in missing)

@@ -66,7 +66,9 @@ def _attention(
     **_: Any,
 ) -> tuple[Float[Tensor, "1 token head d_head"], None]:
     flat = (rearrange(part, "1 head token d -> token head d") for part in (query, key, value))
-    return step_attention(module.layer_idx, *flat, scaling, sliding_window, s_aux, softcap)[None], None
+    return step_attention(module.layer_idx, *flat, scaling, sliding_window, s_aux, softcap)[
+        None
+    ], None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)

@@ -273,7 +273,9 @@ class SharedTrunkRun:
         )
         self._fork_pages(going_on)
         fed = set(lanes)
-        self.lanes = [lane for lane in self.lanes if lane not in fed] + [lane for lane, _ in going_on]
+        self.lanes = [lane for lane in self.lanes if lane not in fed] + [
+            lane for lane, _ in going_on
+        ]
         return done + self._retire(finished)
 
     def _fork_pages(self, going_on: list[tuple[Lane, Lane]]) -> None:

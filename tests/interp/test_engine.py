@@ -54,7 +54,9 @@ def drawn_logits(monkeypatch):
 
 
 def check_against_transformers(model, name, seen, max_tokens, layers):
-    plain = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+    plain = AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32, attn_implementation="eager"
+    )
     tasks = tasks_for(model, layers, max_tokens, cap=max_tokens // 4)
     probe = random_probe(model, layers[-1])
     engine = Engine(model, rows=7)  # fewer than the work, so rows are refilled
@@ -78,19 +80,27 @@ def check_against_transformers(model, name, seen, max_tokens, layers):
             logits, _ = truth(list(longest))
             for end in range(1, len(longest) + 1):
                 if longest[:end] in seen:
-                    torch.testing.assert_close(seen.pop(longest[:end]), logits[end - 1], atol=1e-3, rtol=0)
+                    torch.testing.assert_close(
+                        seen.pop(longest[:end]), logits[end - 1], atol=1e-3, rtol=0
+                    )
     for one in [*results, (first, read_again)]:
         trace, residuals = one if isinstance(one, tuple) else (one, None)
         logits, hidden = truth(trace.prompt_ids + trace.response_ids)
-        chosen = logits[len(trace.prompt_ids) - 1 : -1].log_softmax(-1)[range(trace.sampled), trace.response_ids]
+        chosen = logits[len(trace.prompt_ids) - 1 : -1].log_softmax(-1)[
+            range(trace.sampled), trace.response_ids
+        ]
         assert trace.logprob == pytest.approx(float(chosen.sum()), abs=2e-3)
         if residuals:
-            torch.testing.assert_close(residuals.ends, hidden[trace.positions], atol=1e-3, rtol=1e-5)
+            torch.testing.assert_close(
+                residuals.ends, hidden[trace.positions], atol=1e-3, rtol=1e-5
+            )
             total = hidden[list(trace.answer_positions)].sum(0)
             torch.testing.assert_close(residuals.answer_sum, total, atol=1e-2, rtol=1e-4)
         else:
             readings = probe(hidden[trace.positions[1:], -1]).tolist()
-            assert [choice["reading"] for choice in trace.choices] == pytest.approx(readings, abs=1e-4)
+            assert [choice["reading"] for choice in trace.choices] == pytest.approx(
+                readings, abs=1e-4
+            )
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
@@ -127,7 +137,9 @@ def model(random_folder):
 @pytest.fixture(scope="module")
 def alone(model):
     """Each prompt sampled on its own."""
-    return {key: ids for task in tasks_for(model) for key, ids in sampled(Engine(model), [task]).items()}
+    return {
+        key: ids for task in tasks_for(model) for key, ids in sampled(Engine(model), [task]).items()
+    }
 
 
 @settings(max_examples=6)
@@ -150,16 +162,23 @@ def test_rollouts_do_not_repeat_the_response(model):
     [task] = tasks_for(model, texts=["Hi"])
     [[(trace, _)]] = Engine(model).run([sample(task, [0])])
     [rollouts] = Engine(model).run([resample(task, trace, {0: range(6)})])
-    assert len({trace.answer, *(rollout.answer for rollout in rollouts[0])}) > 1 or trace.answer is None
+    assert (
+        len({trace.answer, *(rollout.answer for rollout in rollouts[0])}) > 1
+        or trace.answer is None
+    )
     assert stream(0, "Hi", 0, "rollout", 0, 0) != task.stream(0)
 
 
 def test_no_token_of_a_trunk_is_computed_twice(model, monkeypatch):
     fed = []
     real = shared_trunk.forward
-    monkeypatch.setattr(shared_trunk, "forward", lambda m, t, *a, **k: fed.append(t.numel()) or real(m, t, *a, **k))
+    monkeypatch.setattr(
+        shared_trunk, "forward", lambda m, t, *a, **k: fed.append(t.numel()) or real(m, t, *a, **k)
+    )
     [task] = tasks_for(model, (1,), texts=[TEXTS[1]])
-    [[trace]] = Engine(model).run([FPCG(random_probe(model, 1), candidates=4).respond(task, 0)], (1,))
+    [[trace]] = Engine(model).run(
+        [FPCG(random_probe(model, 1), candidates=4).respond(task, 0)], (1,)
+    )
     assert sum(fed) <= len(trace.prompt_ids) + trace.tokens_spent + len(trace.ends) + 1
 
 
@@ -180,7 +199,9 @@ def test_it_goes_on_after_running_out_of_memory(model, alone, monkeypatch):
 
 def test_the_memory_budget_bounds_the_buffers(model):
     budget = 400_000
-    run = shared_trunk.SharedTrunkRun(model, (), 1.0, shared_trunk.Limits(256, budget, 256), False, {})
+    run = shared_trunk.SharedTrunkRun(
+        model, (), 1.0, shared_trunk.Limits(256, budget, 256), False, {}
+    )
     list(run.run(sample(task, range(20)) for task in tasks_for(model)))
     buffers = [*run.trunks.layers.values(), *run.pages.layers.values()]
     assert budget / 3 < sum(buffer.nbytes for buffer in buffers) < 1.3 * budget
@@ -205,10 +226,14 @@ def test_logits_that_are_not_finite_are_an_error(model):
 
 
 def test_bfloat16_stays_close_to_float32(random_folder):
-    half, full = (load_model(random_folder("qwen3"), "cpu", dtype) for dtype in ("bfloat16", "float32"))
+    half, full = (
+        load_model(random_folder("qwen3"), "cpu", dtype) for dtype in ("bfloat16", "float32")
+    )
     assert model_id(half) == model_id(full)
     edit = AddVector(Vector(model_id(half).site(0), torch.ones(32)), 0.0)
-    [[(trace, residuals)]] = Engine(half).run([sample(tasks_for(half)[1], [0], read=True, edit=edit)], (1,))
+    [[(trace, residuals)]] = Engine(half).run(
+        [sample(tasks_for(half)[1], [0], read=True, edit=edit)], (1,)
+    )
     [exact] = Engine(full).run([read_residuals(trace)], (1,))
     assert residuals.ends.dtype == torch.bfloat16
     assert torch.cosine_similarity(residuals.ends.float(), exact.ends, dim=-1).min() > 0.99
@@ -225,7 +250,14 @@ def test_edited_weights_are_packed_again(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "hook", ["blocks.1.hook_resid_post", "blocks.0.hook_attn_out", "blocks.1.attn.hook_z", "blocks.1.mlp.hook_post", "blocks.0.attn.hook_pattern"]
+    "hook",
+    [
+        "blocks.1.hook_resid_post",
+        "blocks.0.hook_attn_out",
+        "blocks.1.attn.hook_z",
+        "blocks.1.mlp.hook_post",
+        "blocks.0.attn.hook_pattern",
+    ],
 )
 def test_the_users_hooks_act_during_generation(hook, random_folder, drawn_logits):
     model = load_model(random_folder(), "cpu")
@@ -235,4 +267,6 @@ def test_the_users_hooks_act_during_generation(hook, random_folder, drawn_logits
     model.add_hook(hook, lambda activation, hook: activation * -2)
     assert sampled(Engine(model), [task], 1) != unhooked
     longest = max(drawn_logits, key=len)
-    torch.testing.assert_close(drawn_logits[longest], model(torch.tensor([longest]))[0, -1], atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        drawn_logits[longest], model(torch.tensor([longest]))[0, -1], atol=1e-3, rtol=0
+    )

@@ -109,7 +109,9 @@ def test_the_scaffolds_odds_are_the_models(chat_with):
         assert trace.sentences[2] == trace.answer == (" It is bad", " It is ok")[trace.grade]
         assert trace.sampled == trace.answer_start == trace.ends[1]
         assert not chat.special_tokens & set(trace.response_ids)
-        tokens = trace.prompt_ids + trace.response_ids[: trace.answer_start] + chat.encode(" It is ")
+        tokens = (
+            trace.prompt_ids + trace.response_ids[: trace.answer_start] + chat.encode(" It is ")
+        )
         logits = plain(torch.tensor([tokens])).logits[0, -1, chat.encode("ob")].detach()
         assert trace.odds == pytest.approx(float(logits.softmax(0)[0]), abs=1e-4)
     [rollouts] = Engine(model).run([resample(task, trace, {2: range(2000)})])

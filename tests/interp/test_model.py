@@ -50,12 +50,14 @@ def test_the_model_is_the_same_before_during_and_after_the_engine(architecture, 
 
 
 def test_sentence_activations_equal_transformers(smollm):
-    text = "Wait, is it 3?\n\nNo. Dr. Rao said \"stop.\" 先想一想。The end"
+    text = 'Wait, is it 3?\n\nNo. Dr. Rao said "stop." 先想一想。The end'
     name = smollm.cfg.model_name
     tokenizer = AutoTokenizer.from_pretrained(name)
     plain = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     with torch.no_grad():
-        hidden = plain(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        hidden = plain(
+            **tokenizer(text, return_tensors="pt"), output_hidden_states=True
+        ).hidden_states
     pieces = split_sentences(text)
     ends = [len(tokenizer("".join(pieces[: n + 1])).input_ids) - 1 for n in range(len(pieces))]
     found = sentence_activations(smollm, text, layers=[20, 2])
@@ -64,7 +66,9 @@ def test_sentence_activations_equal_transformers(smollm):
     torch.testing.assert_close(found, truth, atol=1e-3, rtol=1e-5)
     _, cache = smollm.run_with_cache(text, names_filter="blocks.29.hook_resid_post")
     last = sentence_activations(smollm, text)[:, -1]
-    torch.testing.assert_close(last, cache["blocks.29.hook_resid_post"][0, ends], atol=1e-2, rtol=1e-4)
+    torch.testing.assert_close(
+        last, cache["blocks.29.hook_resid_post"][0, ends], atol=1e-2, rtol=1e-4
+    )
 
 
 def test_prompt_ids_are_the_chat_templates(smollm):
@@ -77,7 +81,9 @@ def test_prompt_ids_are_the_chat_templates(smollm):
 def test_a_model_is_known_by_its_weights(random_folder, tmp_path):
     tokenizer = tiny.byte_tokenizer()
     moved = tiny.save(tmp_path, tiny.untrained("llama", tokenizer), tokenizer)
-    same, copy, other = (model_id(load_model(f)).revision for f in (random_folder(), moved, random_folder(seed=1)))
+    same, copy, other = (
+        model_id(load_model(f)).revision for f in (random_folder(), moved, random_folder(seed=1))
+    )
     assert same == copy != other
 
 
@@ -110,6 +116,10 @@ def test_a_tokenizer_that_loses_spaces_is_refused(tmp_path):
 def test_a_model_split_by_a_device_map_samples_the_same(random_folder, tmp_path):
     def tokens(model):
         task = Task("p", Chat(model, Decoding(max_tokens=12)).start(Prompt("p", "Hi")))
-        return [trace.response_ids for trace, _ in next(Engine(model).run([sample(task, range(3))]))]
+        return [
+            trace.response_ids for trace, _ in next(Engine(model).run([sample(task, range(3))]))
+        ]
 
-    assert tokens(load_model(random_folder(), device_map="cpu")) == tokens(load_model(random_folder(), "cpu"))
+    assert tokens(load_model(random_folder(), device_map="cpu")) == tokens(
+        load_model(random_folder(), "cpu")
+    )

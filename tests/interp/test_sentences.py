@@ -16,7 +16,7 @@ PIECES = [json.loads(line)["sentences"] for line in CASES] + [
     ["I didn't.", " You did."],
     ["Hmm...", " (Or not. Maybe.)", " Fine."],
     ["Done.", "\n\nNext line\n", "\n**Bold.**", " End. \n"],
-    ["It is 6\" long.", " Pick (A).", " Plan B. Then go."],
+    ['It is 6" long.', " Pick (A).", " Plan B. Then go."],
 ]
 TEXT = st.text(alphabet='ab A1.!?"()\n。é', max_size=60)
 
@@ -57,9 +57,16 @@ def agreement(data, tidy):
             # Counted in visible characters, since the files have lost white space.
             found, published = (
                 set(accumulate(len("".join(piece.split())) for piece in pieces[:-1]))
-                for pieces in (split_sentences(tidy(response.text)), list(map(tidy, response.sentences)))
+                for pieces in (
+                    split_sentences(tidy(response.text)),
+                    list(map(tidy, response.sentences)),
+                )
             )
-            ours, theirs, both = ours + len(found), theirs + len(published), both + len(found & published)
+            ours, theirs, both = (
+                ours + len(found),
+                theirs + len(published),
+                both + len(found & published),
+            )
     print(f"precision {both / ours:.3f}, recall {both / theirs:.3f}, of {theirs} boundaries")
     return both / ours, both / theirs
 
@@ -67,5 +74,7 @@ def agreement(data, tidy):
 def test_boundaries_agree_with_the_published_trajectories(data):
     assert min(agreement(data, str)) > 0.89
     # Their rule cuts at no line break, and keeps a marker with the sentence before it.
-    precision, recall = agreement(data, lambda text: re.sub(r"\n|</?think>|<\|\w+\|>(assistant|analysis|final)?", " ", text))
+    precision, recall = agreement(
+        data, lambda text: re.sub(r"\n|</?think>|<\|\w+\|>(assistant|analysis|final)?", " ", text)
+    )
     assert precision > 0.97 and recall > 0.9

@@ -1,0 +1,214 @@
+"""What each verb of the command line does. Each prints tables, or one JSON document."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+
+from analyses.findings import find, number
+from analyses.report import Report
+from analyses.terminal import show as show_result
+from analyses.terminal.bars import Bars
+from analyses.terminal.style import one_line, plain, table
+from analyses.terminal.tables import report_tables
+from analyses.terminal.traces import END_OF_REASONING, live_sentence, trace_view
+from analyses.trace_views import pick_views
+from interp.behaviors import BUILTIN, grade_file, load_behavior
+from interp.errors import ForelensError
+
+_PROMPTS_SHOWN = 5
+
+
+class Commands:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json, self.bars, self.console = as_json, Bars(), Console(highlight=False)
+
+    def _print(self, document: Any, shown: RenderableType) -> None:
+        self.bars.close()
+        if self.as_json:
+            print(json.dumps(document, allow_nan=False))
+        else:
+            self.console.print(shown)
+
+    def _study(self, folder: str, options: dict[str, Any]) -> Any:
+        from analyses.study import Study
+
+        return Study(folder, progress=self.bars, **options)
+
+    def _results(self, report: Report, stage: str = "all", **more: Any) -> None:
+        self._print(report.data | more, report_tables(report.data, stage))
+        if stage == "all":
+            self.bars.console.print(plain(f"Explorer: {report.save_html()}", "dim"), soft_wrap=True)
+
+    def demo(self, dir: str, **options: Any) -> None:
+        self.run(dir, **{"preset": "demo"} | options)
+
+    def run(self, dir: str, dry_run: bool = False, **options: Any) -> None:
+        if not dry_run:
+            return self._results(self._study(dir, options).run())
+        from analyses.estimate import estimate
+
+        found = estimate(dir, self.bars, **options)
+        made = table("estimate for the whole study", "")
+        for name, count in found["tokens"].items():
+            made.add_row(f"tokens: {name}", f"{count:,}")
+        made.add_row(
+            f"hours, at {found['tokens_per_second']:,.0f} tokens a second",
+            number(found["seconds"] / 3600),
+        )
+        made.add_row("GB for weights, keys and values", number(found["memory_gb"]))
+        made.add_row("GB on disk", number(found["disk_gb"]))
+        trial = "From {responses} trial responses of {tokens:.0f} tokens on average, {cut_off} of them cut off."
+        self._print(found, Group(made, plain(trial.format(**found["trial"]), "italic")))
+
+    def sample(self, dir: str, **options: Any) -> None:
+        study = self._study(dir, options)
+        study.sample()
+        self._results(study.report(), "sample")
+
+    def probe(self, dir: str, transfer: str | None = None, **options: Any) -> None:
+        study = self._study(dir, options)
+        study.probe()
+        if transfer is None:
+            return self._results(study.report(), "probe")
+        scores = study.transfer(self._study(transfer, study.hardware.model_dump()))
+        self._results(
+            study.report(), "probe", transfer=json.loads(scores.to_json(orient="records"))
+        )
+        if not self.as_json:
+            self.console.print(plain(f"Transfer to {transfer}", "bold"))
+            show_result(scores, self.console)
+
+    def features(self, dir: str, **options: Any) -> None:
+        study = self._study(dir, options)
+        study.probe()
+        study.features()
+        self._results(study.report(), "features")
+
+    def steer(self, dir: str, gguf: str | None = None, **options: Any) -> None:
+        study = self._study(dir, options)
+        row = find(study.steer()["steering"], method="vector", direction="toward") or {}
+        if gguf:
+            study.vector(row["layer"]).save_gguf(gguf, row["multiplier"])
+        self._results(study.report(), "steer")
+
+    def report(self, dir: str, export: str | None = None) -> None:
+        report = Report(dir)
+        self._results(report)
+        if export:
+            self.bars.console.print(
+                plain(f"Wrote {len(report.export(export))} files to {export}", "dim")
+            )
+
+    def show(self, dir: str, **filters: Any) -> None:
+        report = Report(dir)
+        views, run = pick_views(report, **filters), report.run
+        shown = Group(*(trace_view(view, run.meaning, run.opening) for view in views))
+        self._print({"meaning": run.meaning, "traces": views}, shown)
+
+    def generate(
+        self,
+        dir: str,
+        prompt: str,
+        direction: str | None = None,
+        target: float | None = None,
+        candidates: int | None = None,
+        adaptive: bool = False,
+        rejected: bool = False,
+        seed: int | None = None,
+        **hardware: Any,
+    ) -> None:
+        from steering import FPCG
+
+        if (candidates is not None or adaptive) and not direction and target is None:
+            raise ForelensError("Choosing among candidates needs --direction or --target.")
+        study = self._study(dir, hardware)
+        policy = study.chosen_probe()
+        if direction or target is not None:
+            count = max(study.settings.candidates) if candidates is None else candidates
+            policy = FPCG(policy, direction or "toward", count, adaptive, target)
+        sentences, written = study.generate(prompt, policy, seed=seed), []
+        self.bars.close()
+        live = self.bars.console if self.as_json else self.console
+        live.print(plain(f"Predicted chance that the model {study.meaning}", "dim"))
+        for sentence in sentences:
+            if sentence.part == "answer" and written[-1]["part"] == "reasoning":
+                live.print(END_OF_REASONING)
+            live.print(live_sentence(sentence, rejected, study.opening))
+            written.append(asdict(sentence))
+        if self.as_json:
+            self._print({"meaning": study.meaning, "sentences": written}, "")
+
+    def behaviors(self, behavior: str | None = None, **source: Any) -> None:
+        if behavior is None:
+            if source:
+                raise ForelensError("Name the behaviour whose prompts these are.")
+            rows = [
+                {"name": name, "meaning": one.meaning, "source": one.source}
+                for name, one in BUILTIN.items()
+            ]
+            made = table("behaviour", "1 means that the model", "prompts", text_columns=3)
+            made.columns[0].no_wrap = True
+            for row in rows:
+                made.add_row(*map(plain, row.values()))
+            return self._print({"behaviors": rows}, made)
+        found = load_behavior(behavior, **source)
+        title = plain(
+            f"{found.name}: {len(found.prompts):,} prompts. 1 = the model {found.meaning}.", "bold"
+        )
+        made = table("id", "prompt", "graded by", text_columns=3)
+        made.columns[0].no_wrap, made.show_lines = True, True
+        for prompt in found.prompts[:_PROMPTS_SHOWN]:
+            text = (
+                one_line(f"[{prompt.system}] ", "dim").append(" ") if prompt.system else plain("")
+            )
+            fields = ", ".join(f"{name} {value}" for name, value in prompt.fields.items())
+            made.add_row(
+                plain(prompt.id[:8], "dim"),
+                text.append(plain(prompt.text + "\n", "not dim")),
+                plain(fields),
+            )
+        document = {
+            "name": found.name,
+            "meaning": found.meaning,
+            "count": len(found.prompts),
+            "prompts": [asdict(p) for p in found.prompts],
+        }
+        self._print(
+            document,
+            Group(
+                title, made, plain(f"The first {len(made.rows)}; --json lists them all.", "italic")
+            ),
+        )
+
+    def grade(self, file: str, **options: Any) -> None:
+        if Path(file).is_dir():
+            from analyses.sampling import Sampling
+
+            run = Sampling(file, progress=self.bars, **options)
+            changed, report = run.grade(), Report(run)
+            self.bars.note(f"{changed:,} grades changed.")
+            labels = [trace.grade for traces in report.traces.values() for trace in traces]
+            return self._results(report, "sample", labels=labels, changed=changed)
+        if "behavior" in options:
+            raise ForelensError(
+                "Each row of a file names its own behaviour; --behavior is for a run."
+            )
+        labels = grade_file(file, **options)
+        made = table("row", "grade")
+        for place, label in enumerate(labels, 1):
+            made.add_row(str(place), "ungradable" if label is None else str(label))
+        counts = {
+            "ones": labels.count(1),
+            "zeros": labels.count(0),
+            "ungradable": labels.count(None),
+        }
+        summary = "{ones} graded 1, {zeros} graded 0, {ungradable} ungradable.".format(**counts)
+        self._print({"labels": labels, **counts}, Group(made, plain(summary, "italic")))
+
+    def import_(self, file: str, dir: str, **options: Any) -> None:
+        from analyses.importing import import_trajectories
+
+        self._results(Report(import_trajectories(file, dir, **options)))

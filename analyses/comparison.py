@@ -1,0 +1,102 @@
+"""What an arm achieved, what it damaged and what it cost, and the rule that picks a setting."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from interp.behaviors.types import Prompt
+from interp.intervals import Estimate, mean_interval, paired_difference
+from interp.trace import Trace, grade_counts
+
+MOST_UNGRADABLE = 0.10
+MOST_PERPLEXITY = 1.15  # times the unsteered, under a scaffold
+_REPEAT_LENGTH = 4
+
+
+def rate_of(
+    traces: Sequence[Trace], prompts: Mapping[str, Prompt], fill: float | None = None
+) -> Estimate:
+    """The mean of per-prompt means. Ungradable responses count as `fill`, or not at all."""
+    values = [fill if trace.value is None else trace.value for trace in traces]
+    return mean_interval(values, [trace.prompt for trace in traces], _groups(traces, prompts))
+
+
+def rates_by_letter(traces: Sequence[Trace], prompts: Mapping[str, Prompt]) -> dict[str, Any]:
+    """A model that always says A shows as 1 for one letter and 0 for the other."""
+    letters = [prompts[trace.prompt].fields.get("letter") for trace in traces]
+    return {
+        letter: rate_of(
+            [t for t, own in zip(traces, letters, strict=True) if own == letter], prompts
+        ).columns("rate")
+        for letter in sorted(filter(None, set(letters)))
+    }
+
+
+def perplexity(traces: Sequence[Trace]) -> float | None:
+    tokens = sum(trace.sampled for trace in traces)
+    return float(np.exp(-sum(trace.logprob for trace in traces) / tokens)) if tokens else None
+
+
+def repetition(trace: Trace) -> float:
+    """The share of the response's four-token runs that it has already written."""
+    ids = trace.response_ids
+    runs = [tuple(ids[at : at + _REPEAT_LENGTH]) for at in range(len(ids) - _REPEAT_LENGTH + 1)]
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0
+
+
+def arm_row(
+    label: Mapping[str, Any],
+    traces: Sequence[Trace],
+    unsteered: Sequence[Trace],
+    prompts: Mapping[str, Prompt],
+) -> dict[str, Any]:
+    rate, counts = rate_of(traces, prompts), grade_counts(traces)
+    difference = Estimate()
+    if label["method"] != "unsteered":
+        difference = paired_difference(
+            [trace.value for trace in traces],
+            [trace.prompt for trace in traces],
+            [trace.value for trace in unsteered],
+            [trace.prompt for trace in unsteered],
+            _groups(traces, prompts),
+        )
+    own, plain = perplexity(traces), perplexity(unsteered)
+    return {
+        **label,
+        "rate": rate.value,
+        "low": rate.low,
+        "high": rate.high,
+        **difference.columns("difference"),
+        "ungradable": 1 - counts["graded"] / len(traces),
+        "rate_at_least": rate_of(traces, prompts, fill=0).value,
+        "rate_at_most": rate_of(traces, prompts, fill=1).value,
+        **counts,
+        "perplexity": own,
+        "perplexity_ratio": own / plain if own and plain else None,
+        "repetition": float(np.mean([repetition(trace) for trace in traces])),
+        "length": float(np.mean([len(trace.response_ids) for trace in traces])),
+        "tokens": float(np.mean([trace.tokens_spent for trace in traces])),
+        "responses": len(traces),
+        "by_letter": rates_by_letter(traces, prompts),
+    }
+
+
+def within_limits(row: Mapping[str, Any], scaffolded: bool) -> bool:
+    """Nothing is ungradable under a scaffold, so there the damage is read from perplexity."""
+    fluent = not scaffolded or (row["perplexity_ratio"] or np.inf) <= MOST_PERPLEXITY
+    return row["rate"] is not None and row["ungradable"] < MOST_UNGRADABLE and fluent
+
+
+def choose(rows: Sequence[Mapping[str, Any]], direction: str, scaffolded: bool) -> int:
+    """The strongest setting within the limits; if none is within them, the least damaging."""
+    sign = 1 if direction == "toward" else -1
+    if allowed := [place for place, row in enumerate(rows) if within_limits(row, scaffolded)]:
+        return max(allowed, key=lambda place: sign * rows[place]["rate"])
+    return min(
+        range(len(rows)), key=lambda n: (rows[n]["ungradable"], rows[n]["perplexity"] or np.inf)
+    )
+
+
+def _groups(traces: Sequence[Trace], prompts: Mapping[str, Prompt]) -> list[str]:
+    return [prompts[trace.prompt].group or trace.prompt for trace in traces]

@@ -1,0 +1,40 @@
+"""Results in the terminal."""
+
+from typing import Any
+
+import pandas as pd
+from rich.console import Console, Group, RenderableType
+
+from analyses.report import Report
+from analyses.run import Run
+from analyses.terminal import tables
+from analyses.terminal.style import plain, table
+
+
+def show(result: Any, console: Console | None = None) -> None:
+    """Print a study, a report, or a frame such as `score` and `compare` return."""
+    (console or Console(highlight=False)).print(_renderable(result))
+
+
+def _renderable(result: Any) -> RenderableType:
+    if isinstance(result, Run):
+        result = Report(result)
+    if isinstance(result, Report):
+        return tables.report_tables(result.data)
+    frame = pd.DataFrame(result)
+    rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    if {"method", "rate", "within_limits"} <= set(frame):
+        about = {"steering": rows, "meaning": "is graded 1", "format": None} | frame.attrs
+        return Group(*tables.steering(about))  # type: ignore[arg-type]
+    if {"part", "mae", "brier", "within_prompt_r"} <= set(frame):
+        names = [name for name in ("probe", "kind", "layer", "part") if name in frame]
+        return tables.score_table([(" ".join(str(row[n]) for n in names), row) for row in rows])
+    made = table(*map(str, frame.columns))
+    for row in rows:
+        made.add_row(
+            *(
+                plain(f"{cell:.3f}" if isinstance(cell, float) else "–" if cell is None else cell)
+                for cell in row.values()
+            )
+        )
+    return made
