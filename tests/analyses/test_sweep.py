@@ -1,0 +1,77 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from analyses.geometry import cosine_rows, transfer_rows
+from analyses.sweep import sweep_probes
+from interp.errors import ForelensError
+from tests.planted import DETECTION_AXIS, PREDICTION_AXIS, SIGNAL_LAYER, WIDTH, planted, splits
+
+TRAIN, VAL, TEST = splits()
+
+
+def one(rows, **wanted):
+    (row,) = [row for row in rows if wanted.items() <= row.items()]
+    return row
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    return sweep_probes(TRAIN, VAL, TEST, range(3))
+
+
+def test_each_planted_direction_is_found_at_its_layer(sweep):
+    assert sweep.best_layer == {"prediction": SIGNAL_LAYER, "detection": SIGNAL_LAYER}
+    assert sweep.best("detection").direction[DETECTION_AXIS] > 0.8
+    assert sweep.best("detection").kind == "detection"
+    plenty = planted(3, prompts=200)  # fewer leave the noise dimensions with weight
+    reasoning = sweep_probes(
+        plenty.where(part="reasoning"), VAL, TEST, range(3), choose_by="within_prompt_r"
+    )
+    assert reasoning.best().direction[PREDICTION_AXIS] > 0.95
+    assert list(reasoning.best_layer) == ["prediction"] and "No detection" in reasoning.notes[0]
+
+
+def test_prediction_beats_detection_early_and_only_where_planted(sweep):
+    assert one(sweep.differences, layer=1, part="early")["mae_high"] < -0.1
+    assert one(sweep.rows, kind="prediction", layer=1, part="early")["outcome_r_low"] > 0.2
+    assert abs(one(sweep.rows, kind="prediction", layer=0, part="all")["auroc"] - 0.5) < 0.07
+    tables = [sweep.rows, sweep.differences, sweep.validation, sweep.calibration]
+    assert json.loads(json.dumps(tables, allow_nan=False)) == tables
+
+
+def test_the_test_set_decides_nothing_and_each_layer_is_read_once(sweep):
+    reads, ticks = [], []
+    scaled = replace(TEST, read_layer=lambda layer: reads.append(layer) or -9 * TEST.layer(layer))
+    other = sweep_probes(TRAIN, VAL, scaled, range(3), progress=ticks.append)
+    assert (other.best_layer, other.validation) == (sweep.best_layer, sweep.validation)
+    assert [p.digest for p in other.probes.values()] == [p.digest for p in sweep.probes.values()]
+    assert (reads, ticks) == ([0, 1, 2], [1, 1, 1])
+
+
+def test_one_class_of_answer_keeps_the_prediction_probe():
+    rows = TRAIN.rows.assign(label=TRAIN.rows["label"].mask(TRAIN.rows["part"] == "answer", 1.0))
+    sweep = sweep_probes(replace(TRAIN, rows=rows), VAL, TEST, [1])
+    assert list(sweep.probes) == [("prediction", "linear", 1)]
+    assert sweep.differences == [] and "both classes" in sweep.notes[0]
+
+
+def test_leaks_and_missing_layers_are_refused():
+    with pytest.raises(ForelensError, match="both the training and test"):
+        sweep_probes(TRAIN, VAL, TRAIN, [1])
+    with pytest.raises(ForelensError, match="Layer 7"):
+        sweep_probes(TRAIN, VAL, TEST, [1, 7])
+
+
+def test_cosines(sweep):
+    rows = cosine_rows(sweep.probes, {1: 5 * torch.eye(WIDTH)[DETECTION_AXIS]})
+    expected = float(sweep.best("detection").direction[DETECTION_AXIS])
+    assert rows[1]["detection_vector"] == pytest.approx(expected)
+    assert rows[0]["detection_vector"] is None
+
+
+def test_transfer_to_the_opposite_behaviour_is_worse_than_chance(sweep):
+    opposite = replace(TEST, rows=TEST.rows.assign(label=1 - TEST.rows["label"]))
+    assert one(transfer_rows(sweep.best(), opposite), part="all")["auroc_high"] < 0.2

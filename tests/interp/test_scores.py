@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from interp.errors import ForelensError
+from interp.labels import label_rows
+from interp.scores import Scorer, reliability_curve, score_predictions
+from tests.planted import planted_rows
+
+ROWS = label_rows(planted_rows(0), "resampled")
+NOISE = np.random.default_rng(0).normal(0, 0.2, len(ROWS))
+PREDICTED = (ROWS["truth"] + NOISE).clip(0, 1).round(1)  # rounded, to make ties
+
+
+def test_metrics_match_scikit_learn_and_pandas():
+    for row in score_predictions(ROWS, PREDICTED):
+        part = ROWS.assign(p=PREDICTED)[(ROWS["part"] == row["part"]) | (row["part"] == "all")]
+        columns = ["p", "label", "outcome"]
+        centred = part[columns] - part.groupby("prompt")[columns].transform("mean")
+        gaps = (part["p"] - part["label"]).groupby((part["p"] * 10).astype(int).clip(upper=9)).sum()
+        expected = {
+            "mae": metrics.mean_absolute_error(part["label"], part["p"]),
+            "brier": metrics.mean_squared_error(part["label"], part["p"]),
+            "accuracy": metrics.accuracy_score(part["label"] > 0.5, part["p"] > 0.5),
+            "auroc": metrics.roc_auc_score(part["label"] > 0.5, part["p"]),
+            "calibration": gaps.abs().sum() / len(part),
+            "within_prompt_r": centred["p"].corr(centred["label"]),
+            "outcome_r": centred["p"].corr(centred["outcome"]),
+        }
+        assert row["rows"] == len(part)
+        for name, value in expected.items():
+            assert row[name] == pytest.approx(value)
+            assert row[f"{name}_low"] <= row[name] <= row[f"{name}_high"]
+
+
+def test_repeating_responses_does_not_narrow_an_interval():
+    doubled = pd.concat([ROWS, ROWS.assign(response=ROWS["response"] + 100)])
+    once, twice = score_predictions(ROWS, PREDICTED), score_predictions(doubled, [*PREDICTED] * 2)
+    assert twice[-1] == pytest.approx(once[-1] | {"rows": 2 * len(ROWS)})
+
+
+def test_all_covers_only_resampled_responses_and_outcome_r_covers_every_one():
+    rows = planted_rows(0)
+    rows.loc[(rows["response"] > 0) & rows["step"].between(1, 3), ["total", "count"]] = 0
+    found = score_predictions(label_rows(rows, "resampled"), PREDICTED)
+    assert [row["rows"] for row in found] == [30, 30, 30, 180, 150]
+    assert found[0]["within_prompt_r"] is None
+    assert found[0]["outcome_r"] == score_predictions(ROWS, PREDICTED)[0]["outcome_r"]
+
+
+def test_what_is_undefined_is_none():
+    early = ROWS[ROWS["part"] == "early"]
+    found = score_predictions(early, np.full(len(early), 0.3))
+    assert (found[0]["auroc"], found[0]["within_prompt_r"]) == (0.5, None)
+    assert (found[3]["rows"], found[3]["mae"], found[3]["mae_low"]) == (0, None, None)
+
+
+def test_a_paired_difference_is_tighter_than_either_score():
+    scorer = Scorer(ROWS)
+    first, second = scorer.score(PREDICTED)[-1], scorer.score(PREDICTED * 0.98)[-1]
+    gap = scorer.difference(PREDICTED, PREDICTED * 0.98)[-1]
+    assert gap["mae"] == pytest.approx(first["mae"] - second["mae"])
+    assert gap["mae_high"] - gap["mae_low"] < (first["mae_high"] - first["mae_low"]) / 3
+
+
+def test_the_truth_is_reliable():
+    curve = reliability_curve(ROWS, ROWS["truth"])
+    assert sum(row["rows"] for row in curve) == len(ROWS)
+    assert max(abs(row["predicted"] - row["observed"]) for row in curve) < 0.08
+
+
+@pytest.mark.parametrize("bad", [PREDICTED[1:], PREDICTED + 1, PREDICTED * np.nan])
+def test_bad_predictions_are_refused(bad):
+    with pytest.raises(ForelensError, match="rediction"):
+        score_predictions(ROWS, bad)
+
+
+def test_scoring_needs_no_torch():
+    code = "import sys, interp.scores, analyses.distribution; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
