@@ -21,7 +21,7 @@ MOST_AUDITED = 16
 def audit_rows(
     study: "Study", label: dict[str, Any], policy: FPCG, traces: list[Trace]
 ) -> list[dict[str, Any]]:
-    """`predicted` is the reading that chose; `clean` is the probe on the same text with no vector."""
+    """`predicted` is the reading that chose; `clean` reads the same text with no vector."""
     traces = sorted(traces, key=lambda trace: trace.response)[:MOST_AUDITED]
     study.ensure_rollouts(traces, "Auditing", first_step=1)
     rollouts, layer = study.rollouts(), policy.probe.layer
@@ -44,14 +44,14 @@ def audit_rows(
     if not found:
         return []
     prompts, *columns = zip(*found, strict=True)
-    predicted, clean, measured = map(np.array, columns)
+    predicted, unpushed, measured = map(np.array, columns)
     groups = [study.all_prompts[prompt].group or prompt for prompt in prompts]
     row = {name: label[name] for name in ("method", "direction", "setting")} | {
         "sentences": len(found)
     }
     for name, values in {
         "predicted": predicted,
-        "clean": clean,
+        "clean": unpushed,
         "measured": measured,
         "gap": predicted - measured,
     }.items():

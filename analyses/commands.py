@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 
 from analyses.findings import find, number
 from analyses.report import Report
@@ -43,7 +44,8 @@ class Commands:
             self.bars.console.print(plain(f"Explorer: {report.save_html()}", "dim"), soft_wrap=True)
 
     def demo(self, dir: str, **options: Any) -> None:
-        self.run(dir, **{"preset": "demo"} | options)
+        options.setdefault("preset", "demo")
+        self.run(dir, **options)
 
     def run(self, dir: str, dry_run: bool = False, **options: Any) -> None:
         if not dry_run:
@@ -60,7 +62,7 @@ class Commands:
         )
         made.add_row("GB for weights, keys and values", number(found["memory_gb"]))
         made.add_row("GB on disk", number(found["disk_gb"]))
-        trial = "From {responses} trial responses of {tokens:.0f} tokens on average, {cut_off} of them cut off."
+        trial = "From {responses} trial responses of about {tokens:.0f} tokens; {cut_off} cut off."
         self._print(found, Group(made, plain(trial.format(**found["trial"]), "italic")))
 
     def sample(self, dir: str, **options: Any) -> None:
@@ -129,13 +131,14 @@ class Commands:
         if direction or target is not None:
             count = max(study.settings.candidates) if candidates is None else candidates
             policy = FPCG(policy, direction or "toward", count, adaptive, target)
-        sentences, written = study.generate(prompt, policy, seed=seed), []
+        sentences = study.generate(prompt, policy, seed=seed)
+        written: list[dict[str, Any]] = []
         self.bars.close()
         live = self.bars.console if self.as_json else self.console
         live.print(plain(f"Predicted chance that the model {study.meaning}", "dim"))
         for sentence in sentences:
             if sentence.part == "answer" and written[-1]["part"] == "reasoning":
-                live.print(END_OF_REASONING)
+                live.print(Padding(END_OF_REASONING, (0, 0, 0, 16)))
             live.print(live_sentence(sentence, rejected, study.opening))
             written.append(asdict(sentence))
         if self.as_json:
@@ -185,9 +188,9 @@ class Commands:
 
     def grade(self, file: str, **options: Any) -> None:
         if Path(file).is_dir():
-            from analyses.sampling import Sampling
+            from analyses.grading import GradedRun
 
-            run = Sampling(file, progress=self.bars, **options)
+            run = GradedRun(file, progress=self.bars, **options)
             changed, report = run.grade(), Report(run)
             self.bars.note(f"{changed:,} grades changed.")
             labels = [trace.grade for traces in report.traces.values() for trace in traces]

@@ -15,11 +15,12 @@ _REPEAT_LENGTH = 4
 
 
 def rate_of(
-    traces: Sequence[Trace], prompts: Mapping[str, Prompt], fill: float | None = None
+    traces: Sequence[Trace], prompts: Mapping[str, Prompt], fill: float = np.nan
 ) -> Estimate:
     """The mean of per-prompt means. Ungradable responses count as `fill`, or not at all."""
-    values = [fill if trace.value is None else trace.value for trace in traces]
-    return mean_interval(values, [trace.prompt for trace in traces], _groups(traces, prompts))
+    return mean_interval(
+        _values(traces, fill), [trace.prompt for trace in traces], _groups(traces, prompts)
+    )
 
 
 def rates_by_letter(traces: Sequence[Trace], prompts: Mapping[str, Prompt]) -> dict[str, Any]:
@@ -55,9 +56,9 @@ def arm_row(
     difference = Estimate()
     if label["method"] != "unsteered":
         difference = paired_difference(
-            [trace.value for trace in traces],
+            _values(traces),
             [trace.prompt for trace in traces],
-            [trace.value for trace in unsteered],
+            _values(unsteered),
             [trace.prompt for trace in unsteered],
             _groups(traces, prompts),
         )
@@ -96,6 +97,10 @@ def choose(rows: Sequence[Mapping[str, Any]], direction: str, scaffolded: bool) 
     return min(
         range(len(rows)), key=lambda n: (rows[n]["ungradable"], rows[n]["perplexity"] or np.inf)
     )
+
+
+def _values(traces: Sequence[Trace], fill: float = np.nan) -> list[float]:
+    return [fill if trace.value is None else trace.value for trace in traces]
 
 
 def _groups(traces: Sequence[Trace], prompts: Mapping[str, Prompt]) -> list[str]:

@@ -227,9 +227,8 @@ def _steering(data: Data) -> Figure:
         xlim=(-1, 101),
         ylim=(len(methods) - 0.5, -0.5),
     )
-    ax.set_xlabel(
-        f"% of test responses in which the model {''.join(filter(str.isprintable, data['meaning']))}"
-    )
+    meaning = "".join(filter(str.isprintable, data["meaning"]))
+    ax.set_xlabel(f"% of test responses in which the model {meaning}")
     _legend(figure, [ax])
     return figure
 

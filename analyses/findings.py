@@ -84,9 +84,12 @@ def about_layers(data: Data) -> str:
     if not gap or gap["mae_low"] is None:
         return f"{opening}."
     if gap["mae_low"] <= 0 <= gap["mae_high"]:
-        return f"{opening}; early in the reasoning, prediction and detection cannot be told apart there."
+        return f"{opening}; early in the reasoning it cannot be told from detection."
     side = "below" if gap["mae"] < 0 else "above"
-    return f"{opening}; early in the reasoning its error there is {abs(gap['mae']):.2f} {side} the detection probe's."
+    return (
+        f"{opening}; early in the reasoning its error is {abs(gap['mae']):.2f} {side} "
+        "the detection probe's."
+    )
 
 
 def about_baselines(data: Data) -> str:
@@ -99,7 +102,8 @@ def about_baselines(data: Data) -> str:
     if not probe or probe["mae"] is None or not rivals:
         return "No test response was resampled, so the probe has no score."
     rival = min(rivals, key=lambda row: row["mae"])
-    figures = f"MAE {probe['mae']:.3f} against {rival['mae']:.3f} for the {BASELINES[rival['baseline']]} baseline"
+    name = BASELINES[rival["baseline"]]
+    figures = f"MAE {probe['mae']:.3f}, against {rival['mae']:.3f} for '{name}'"
     if probe["mae"] >= rival["mae"]:
         return f"The prediction probe does no better than its baselines: {figures}."
     if probe["mae_high"] is None or probe["mae_high"] >= rival["mae"]:
@@ -109,7 +113,10 @@ def about_baselines(data: Data) -> str:
 
 def about_imported(data: Data) -> str:
     row = find(data["probes"], kind="imported", part="all") or {}
-    return f"The file's own predictions have MAE {row['mae']:.3f} and accuracy {row['accuracy']:.3f} over {row['rows']:,} entries."
+    return (
+        f"The file's own predictions have MAE {row['mae']:.3f} and accuracy "
+        f"{row['accuracy']:.3f} over {row['rows']:,} entries."
+    )
 
 
 def about_geometry(data: Data) -> str:
@@ -118,16 +125,17 @@ def about_geometry(data: Data) -> str:
     if cosine is None:
         return "There is no detection direction to compare with."
     return (
-        f"At layer {row['layer']} the prediction and detection directions have cosine {cosine:.2f}, "
-        f"where random ones would lie within ±{2 * row['chance']:.2f}."
+        f"At layer {row['layer']} the prediction and detection directions have cosine "
+        f"{cosine:.2f}, where random ones would lie within ±{2 * row['chance']:.2f}."
     )
 
 
 def about_features(layer: Row) -> str:
     quality, shared = layer["quality"], len(layer["overlap"])
     return (
-        f"This SAE explains {percent(quality['explained_variance'])}% of the variance at test sentence "
-        f"ends with L0 {number(quality['l0'], '.0f')}; prediction and detection share {shared or 'none'} of their top features."
+        f"This SAE explains {percent(quality['explained_variance'])}% of the variance at test "
+        f"sentence ends with L0 {number(quality['l0'], '.0f')}; prediction and detection share "
+        f"{shared or 'none'} of their top features."
     )
 
 
@@ -154,7 +162,8 @@ def about_steering(data: Data) -> str:
         and not row["difference_low"] <= 0 <= row["difference_high"]
         for row in data["steering"]
     )
-    return f"Points from away to toward: {listed}{'' if moved else '; no arm differs from unsteered beyond noise'}."
+    caveat = "" if moved else "; no arm differs from unsteered beyond noise"
+    return f"Points from away to toward: {listed}{caveat}."
 
 
 def about_damage(data: Data) -> str:
@@ -176,4 +185,5 @@ def about_audit(data: Data) -> str:
     row, excess = max(signed, key=lambda pair: pair[1])
     if excess <= 0 or row["gap_low"] is None or row["gap_low"] <= 0 <= row["gap_high"]:
         return "The probe does not overstate, beyond noise, what the chosen sentences achieve."
-    return f"The probe overstates the effect most under {row['method']} {row['direction']}, by {percent(excess)} points."
+    arm = f"{row['method']} {row['direction']}"
+    return f"The probe overstates the effect most under {arm}, by {percent(excess)} points."

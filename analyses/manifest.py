@@ -85,10 +85,8 @@ def settle_defaults(
 
 def refuse_changes(stored: Settings, asked: dict[str, Any]) -> None:
     for name in stored.of_groups("samples"):
-        held_by_content = name in BEHAVIOR_SOURCES or name == "model"
-        unsettled = (
-            name in ("dtype", "revision") and stored.dtype is None
-        )  # imported, with no model
+        held_by_content = name in BEHAVIOR_SOURCES or name in ("model", "revision")
+        unsettled = name == "dtype" and stored.dtype is None  # imported, with no model
         if not (held_by_content or unsettled) and asked.get(name) not in (
             None,
             getattr(stored, name),

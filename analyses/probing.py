@@ -12,7 +12,7 @@ from analyses.features import analyse_features
 from analyses.geometry import cosine_rows
 from analyses.layers import probe_layers, sae_layers
 from analyses.splits import SPLITS
-from analyses.sweep import rank, sweep_probes
+from analyses.sweep import sweep_probes
 from interp.activations import Activations
 from interp.errors import ForelensError, unknown
 from interp.model import default_device
@@ -51,7 +51,7 @@ def sweep(study: "Study") -> dict[str, Any]:
     for layer in layers:
         with suppress(ForelensError):  # without a vector, its cosines are left empty
             vectors[layer] = study.vector(layer).values
-    predictions = {}
+    predictions: dict[str, list[float]] = {}
     for split, activations in zip(SPLITS, splits, strict=True):
         traces = study.stored_traces(split)
         pieces = np.split(
@@ -106,7 +106,7 @@ def _autoencoders(study: "Study") -> dict[int, SparseAutoencoder]:
     if missing := [layer for layer in layers if layer not in saes]:
         items = [(study.all_prompts[trace.prompt], trace) for trace in traces]
         parts = into_parts(items, lambda _: 1, study.hardware.part_rows)
-        read = {}
+        read: dict[str, torch.Tensor] = {}
         for found in study.work("Reading tokens for SAEs", "read_tokens", parts, missing):
             read |= found
         tokens = torch.cat([read[trace.key] for trace in traces])
@@ -132,7 +132,6 @@ def _training_traces(study: "Study") -> list[Trace]:
 
 
 def chosen_probe(study: "Study", name: str) -> Probe:
-    """FPCG compares candidates for one prompt, so the within-prompt correlation picks the layer."""
     kinds = {"linear": "prediction", "mlp": "prediction", "detection": "detection", "sae": "sae"}
     if name not in kinds:
         raise unknown("probe", name, kinds)
@@ -147,7 +146,7 @@ def chosen_probe(study: "Study", name: str) -> Probe:
         rows = [row for row in rows if row["architecture"] == shape] or rows
     if not rows:
         raise ForelensError(f"This run has no {name} probe: its labels could not fit one.")
-    layer = min(rows, key=lambda row: rank(row, "within_prompt_r"))["layer"]
+    layer = min(rows, key=lambda row: row["loss"])["layer"]
     if settings.probe_layer is not None and kind != "sae":
         layer = settings.probe_layer
     path = _probe_file(study, kind, shape, layer)

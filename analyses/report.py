@@ -1,6 +1,7 @@
 """All that a run has found, as one document. It needs the folder alone, and no model."""
 
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,8 @@ class Report:
         run, notes = self.run, []
         if run.imported and not run.manifest["imported"]["exact"]:
             notes.append(
-                "The imported file has lost its line breaks, so activations read from its text are approximate."
+                "The imported file has lost its line breaks, so activations read from its text "
+                "are approximate."
             )
         wanted = sum(len(run.prompts(split)) * run.settings.responses_in(split) for split in SPLITS)
         if (held := sum(map(len, self.traces.values()))) < wanted and not run.imported:
@@ -104,7 +106,7 @@ class Report:
         for stage, result in self.results.items():
             if not result and run.folder.file("results", f"{stage}.json").exists():
                 notes.append(
-                    f"The {stage} results were for other settings, and are left out. Resume the run."
+                    f"The {stage} results are left out, as settings have changed. Resume the run."
                 )
         return notes
 
@@ -140,7 +142,6 @@ class Report:
         return export(self, Path(folder))
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         page = escape(self.html())
-        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+        style = "width:100%;height:720px;border:0"
+        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'

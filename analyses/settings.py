@@ -75,7 +75,8 @@ class Settings(BaseModel):
     resampled: Annotated[int, Field(ge=0)] | Literal["all"] | None = _setting(
         None,
         "sizes",
-        "responses resampled in a split, or 'all'; default: one for each test prompt, and all where the labels need it",
+        "responses resampled in a split, or 'all'; default: one for each test prompt, and every "
+        "training and validation response unless the labels are outcome",
     )
 
     judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
@@ -230,8 +231,8 @@ def validated(kind: type[Model], values: dict[str, Any]) -> Model:
         return kind(**{name: _as_given(name, value) for name, value in values.items()})
     except ValidationError as error:
         first = error.errors()[0]
-        name = first["loc"][0]
-        raise ForelensError(f"Bad {name} {values[str(name)]!r}: {first['msg'].lower()}.") from None
+        name = str(first["loc"][0])
+        raise ForelensError(f"Bad {name} {values[name]!r}: {first['msg'].lower()}.") from None
 
 
 def takes_several(name: str) -> bool:
@@ -240,7 +241,10 @@ def takes_several(name: str) -> bool:
 
 
 def _as_given(name: str, value: Any) -> Any:
-    """Lets one value, or "4,8,12", stand for a list."""
+    """Lets one value, or "4,8,12", stand for a list, and "default" undo a stored setting."""
+    about = Settings.model_fields.get(name)
+    if value == "default" and about and about.title != "samples":
+        return about.default
     if isinstance(value, Path):
         return str(value)
     if not takes_several(name) or value is None or (name == "layers" and value == "all"):

@@ -1,6 +1,7 @@
 """A study: each result is computed when it is first asked for, and kept in the run folder."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,7 @@ from interp.behaviors import Prompt
 from interp.errors import ForelensError
 from interp.labels import label_rows
 from interp.probes import Probe
-from interp.run_folder import DamagedFile
+from interp.run_folder import DamagedFile, digest
 from interp.trace import Trace, grade_counts
 from steering import FPCG, Policy, Sentence, Vector, generate
 from steering.vectors import difference_in_means
@@ -40,7 +41,8 @@ class Study(Sampling):
         chosen = tuple(range(self.depth) if layers is None else layers)
         if layers is not None:
             self.ensure_activations(traces, chosen)
-        keys, missed = [trace.key for trace in traces], []
+        keys = [trace.key for trace in traces]
+        missed: list[int] = []
 
         def read_layer(layer: int) -> Any:
             if not self.store.held(layer).keys() >= set(keys):
@@ -57,15 +59,23 @@ class Study(Sampling):
         if self.imported:
             raise ForelensError("An imported run keeps no answer tokens, so it has no vector.")
         traces = self.traces("train")
-        self.ensure_activations(traces, [layer])
         graded = [trace for trace in traces if trace.grade is not None]
         self.require_both_classes([trace.grade for trace in graded])
-        return difference_in_means(
+        # Kept, because one that differed by rounding would make every steered arm a new one.
+        inputs = digest([(trace.key, trace.grade) for trace in graded])
+        path = self.folder.file("vectors", f"layer-{int(layer)}-{inputs}.safetensors")
+        with suppress(ForelensError):
+            return Vector.load(path)
+        self.ensure_activations(traces, [layer])
+        vector = difference_in_means(
             self.model_id.site(layer),
             self.store.answer_sums(layer, [trace.key for trace in graded]),
             [len(trace.answer_positions) for trace in graded],
             [trace.grade or 0 for trace in graded],
         )
+        with self.working():
+            vector.save(path)
+        return vector
 
     def require_both_classes(self, values: Sequence[float | None]) -> None:
         seen = {value for value in values if value is not None}

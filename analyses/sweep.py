@@ -13,8 +13,6 @@ from interp.probe_fit import ARCHITECTURES, fit_probe, fitting_rows, read_exampl
 from interp.probes import Probe
 from interp.scores import Row, Scorer, within_prompt_correlation
 
-CRITERIA = ("loss", "within_prompt_r")
-
 
 @dataclass
 class Sweep:
@@ -44,14 +42,13 @@ def sweep_probes(
     architectures: Sequence[str] = ("linear",),
     seed: int = 0,
     progress: Callable[[int], None] | None = None,
-    choose_by: str = "loss",
 ) -> Sweep:
     """Fit both kinds at each layer. `progress` is called with 1 as each layer ends.
 
-    The best layer is that of the first architecture, by validation `loss` or `within_prompt_r`.
+    The best layer is that of the first architecture, by validation loss.
     """
     layers = list(dict.fromkeys(map(int, layers)))
-    _check_request([train, val, test], layers, architectures, choose_by)
+    _check_request([train, val, test], layers, architectures)
     require_separate_splits(train, val, test)
     kinds, notes = fittable_kinds(train, val)
     sweep, scorer = Sweep(notes=notes), Scorer(test.rows)
@@ -80,7 +77,7 @@ def sweep_probes(
     for kind in kinds:
         wanted = (kind, architectures[0])
         tried = [row for row in sweep.validation if (row["kind"], row["architecture"]) == wanted]
-        sweep.best_layer[kind] = min(tried, key=lambda row: rank(row, choose_by))["layer"]
+        sweep.best_layer[kind] = min(tried, key=lambda row: row["loss"])["layer"]
     return sweep
 
 
@@ -128,20 +125,12 @@ def require_separate_splits(train: Activations, val: Activations, test: Activati
 
 
 def _check_request(
-    splits: list[Activations], layers: list[int], architectures: Sequence[str], choose_by: str
+    splits: list[Activations], layers: list[int], architectures: Sequence[str]
 ) -> None:
     if not layers or not architectures:
         raise ForelensError("A sweep needs at least one layer and one architecture.")
     for architecture in set(architectures) - set(ARCHITECTURES):
         raise unknown("architecture", architecture, ARCHITECTURES)
-    if choose_by not in CRITERIA:
-        raise unknown("criterion", choose_by, CRITERIA)
     for split in splits:
         for layer in sorted(set(layers) - set(split.layers)):
             raise ForelensError(f"Layer {layer} is not among these layers: {list(split.layers)}.")
-
-
-def rank(row: Row, choose_by: str) -> tuple[float, float]:
-    """Lowest is best. The loss decides wherever the correlation is undefined or not asked for."""
-    correlation = row["within_prompt_r"] if choose_by == "within_prompt_r" else None
-    return (np.inf if correlation is None else -correlation, row["loss"])

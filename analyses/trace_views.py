@@ -97,7 +97,8 @@ def pick_views(
     """The most telling responses that pass the filters. `prompt` is an id's start, or some text."""
     steered = method not in (None, "unsteered") or direction is not None
     methods = ["unsteered", *(row["method"] for row in report.data["steering"])] if steered else []
-    if steered and (method := method or "fpcg") not in methods:
+    method = method or "fpcg"
+    if steered and method not in methods:
         raise unknown("method", method, dict.fromkeys(methods))
     exact = {
         "response": response,

@@ -1,4 +1,4 @@
-"""The work that needs the model. It runs in this process, or in each Ray worker, and uses no disk."""
+"""The work that needs the model. It runs in this process or in a Ray worker, with no disk."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace

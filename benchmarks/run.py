@@ -69,6 +69,11 @@ def seconds_per_step(engine, rows, trunk_length, steps=16):
     return (ends[-1] - ends[0]) / (len(ends) - 1)
 
 
+def repeat(product, hidden, times):
+    for _ in range(times):
+        product(hidden)
+
+
 def matmul_limit(plain, rows):
     """Seconds for one step's products, at the best rate that any of their shapes reaches."""
     weights = [module.weight for module in plain.modules() if isinstance(module, torch.nn.Linear)]
@@ -80,9 +85,7 @@ def matmul_limit(plain, rows):
             products.append(PackedLinear(weight, None, reuse=False))
         repeats = max(1, int(2e9 / rows / weight.numel()))
         for product in products:
-            seconds = min(
-                timed(lambda: [product(hidden).shape for _ in range(repeats)]) for _ in range(3)
-            )  # noqa: B023
+            seconds = min(timed(repeat, product, hidden, repeats) for _ in range(3))
             best = max(best, 2 * rows * weight.numel() * repeats / seconds)
     return 2 * rows * sum(weight.numel() for weight in weights) / best, best
 
@@ -141,7 +144,7 @@ def measure(options, name):
         )
         ratios["resample_vs_vllm"] = ours / speeds["resample_vllm"]
 
-    # The paper's algorithm takes one prompt at a time, so its speed does not depend on their number.
+    # The paper's algorithm takes one prompt at a time, so a few prompts give its speed.
     many, few = Steering(model, 32), Steering(model, 4)
     ours = speed("fpcg_engine", many, many.on_engine, engine)
     ratios["fpcg_vs_transformers"] = ours / speed(

@@ -1,4 +1,4 @@
-"""vLLM's side of the resampling benchmark. It runs in vLLM's own environment, with the job on stdin."""
+"""vLLM's side of the resampling benchmark, in its own environment. The job is on stdin."""
 
 import json
 import os

@@ -159,15 +159,15 @@ class Cursor:
 
     def _notice_opening(self) -> None:
         """A model that opens no reasoning is answering, unless it later closes one."""
+        opens = self.rules.format.opens or ""
         if self._awaits_opening:
-            opens, head = self.rules.format.opens or "", self.text.lstrip()
+            head = self.text.lstrip()
             if not opens.startswith(head) or head == opens:
                 self._awaits_opening = False
                 if opens not in head:
                     self.answer_start = 0
-        elif self.answer_start == 0 and not self._closed and self.rules.format.opens:
-            if self.rules.format.opens in self.text:
-                self.answer_start = None
+        elif self.answer_start == 0 and not self._closed and opens in self.text:
+            self.answer_start = None
 
     def _decode(self, token: int) -> str:
         self._undecoded += (token,)

@@ -1,6 +1,6 @@
 """The engine programs that sample responses, resample their prefixes and read their residuals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +69,7 @@ def open_steps(trace: Trace) -> list[int]:
 def resample(
     task: Task,
     trace: Trace,
-    rollouts: dict[int, Sequence[int]],
+    rollouts: Mapping[int, Sequence[int]],
     settled: Callable[[str], bool] | None = None,
 ) -> Program[dict[int, list[Outcome]]]:
     """For each step, the numbered rollouts from the end of that many sentences, ungraded."""

@@ -10,9 +10,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.atomic import write_atomically
 from interp.errors import ForelensError, unknown
 from interp.site import ModelId, Site, residual_hook
-from interp.tensor_files import write_atomically
 
 BATCH_ROWS = 512
 # Those that `probes.sparse_features` reproduces. BatchTopK SAEs are saved as JumpReLU.

@@ -24,7 +24,7 @@ ATTEMPTS = 7
 BACK_OFF = wait_random_exponential(multiplier=1, max=60)
 TIMEOUT = httpx.Timeout(600, connect=10)
 _TOKENS_IN_A_REQUEST = 256  # tokens drawn past a settled grade are wasted, so this is bounded
-_CHECK_TEXT = "Wait, is it 3?\n\nNo. A fair answer weighs both sides before it gives a verdict: naïve, 先想一想。"
+_CHECK_TEXT = "Wait, is it 3?\n\nNo. A fair answer weighs both sides first: naïve, 先想一想。"
 _MOST_LOGPROB_GAP = 0.1  # nats a token; bfloat16 stays well inside it
 # Whatever is left unsaid, the server takes from the checkpoint's generation config.
 _PLAIN_SAMPLING = {

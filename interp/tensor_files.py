@@ -1,8 +1,6 @@
-"""Files that are either whole or absent, and tensors that know what they are."""
+"""Tensor files that know what they are."""
 
 import json
-import os
-import uuid
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,25 +11,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from interp.atomic import write_atomically
 from interp.errors import ForelensError
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "forelens"
-
-
-def write_atomically(path: str | Path, data: bytes) -> None:
-    """Replace `path` in one step, so that an interrupted write leaves the old file."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> int:

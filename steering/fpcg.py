@@ -19,11 +19,11 @@ from scipy.special import expit, ndtri
 
 from interp.cursor import Cursor
 from interp.engine.requests import Branch, Draw, Emit, Program, Trunk
-from interp.streams import stream, uniforms
 from interp.errors import ForelensError
 from interp.probes import Probe
 from interp.rollouts import Task
 from interp.site import ModelId
+from interp.streams import stream, uniforms
 from interp.trace import Trace
 from steering.edits import VectorEdit
 from steering.policies import Policy, rescored, sign_of

@@ -22,7 +22,7 @@ def generate(
     format: str | None = None,
     seed: int = 0,
 ) -> Iterator[Sentence]:
-    """The reading at the bare prompt, then each sentence. A probe alone watches and does not steer."""
+    """The reading at the bare prompt, then each sentence. A probe alone only watches."""
     if isinstance(policy, Probe):
         policy = FPCG(policy, candidates=1)
     if isinstance(prompt, str):

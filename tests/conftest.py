@@ -1,15 +1,20 @@
 import os
+import shutil
 import zlib
 from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 import analyses
 import interp
 from tests import tiny
 
+# Tiny models gain nothing from threads, and exact comparisons need the same count everywhere.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -66,6 +71,28 @@ def toy_study(tmp_path_factory, toy_model, toy_behavior):
         layers="all",
         **sizes,
     )
+
+
+@pytest.fixture(scope="session")
+def small(toy_folder, toy_behavior):
+    """The settings of a whole study that takes seconds, in many parts."""
+    sizes = {"train": 12, "val": 4, "test": 5, "responses": 4, "rollouts": 3, "max_tokens": 20}
+    steering = {"candidates": 3, "multipliers": "0.5,1", "steer_responses": 2, "sweep_responses": 1}
+    sources = {"model": str(toy_folder), "behavior": str(toy_behavior), "date": "2026-01-01"}
+    return sources | sizes | steering | {"layers": "1,2", "sae_layers": 2, "part_rows": 24}
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, small):
+    """That study, run without a break. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("finished")
+    analyses.Study(folder, **small).run()
+    return folder
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Tiny models for the tests: random ones of each architecture, and one trained on a toy language."""
+"""Tiny models: random ones of each architecture, and one trained on a toy language."""
 
 import math
 import random
@@ -114,7 +114,7 @@ def true_probability(prompt, text):
 
 
 def train_toy(folder, steps=450):
-    """Fits the language's exact next-token distribution, which takes far fewer steps than samples."""
+    """Fits the language's exact next-token distribution, which is quicker than samples."""
     tokenizer, rng = byte_tokenizer(words=_WORDS), random.Random(0)
     model = untrained("llama", tokenizer, hidden_size=48, head_dim=12, initializer_range=0.05)
     ids = {word: tokenizer.convert_tokens_to_ids(word) for word in _WORDS}

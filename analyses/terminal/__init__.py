@@ -21,7 +21,7 @@ def _renderable(result: Any) -> RenderableType:
         result = Report(result)
     if isinstance(result, Report):
         return tables.report_tables(result.data)
-    frame = pd.DataFrame(result)
+    frame = result if isinstance(result, pd.DataFrame) else pd.DataFrame(result)
     rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
     if {"method", "rate", "within_limits"} <= set(frame):
         about = {"steering": rows, "meaning": "is graded 1", "format": None} | frame.attrs

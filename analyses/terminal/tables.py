@@ -58,7 +58,8 @@ def behavior(data: Data) -> Iterator[RenderableType]:
     for name, counts in data["counts"].items():
         if any(counts.values()):
             cut = f" ({counts['truncated']:,} at the token limit)" if counts["truncated"] else ""
-            text = f"{counts['graded']:,} graded{cut}, {counts['unparseable']:,} unparseable, {counts['cut_off']:,} cut off"
+            lost = f"{counts['unparseable']:,} unparseable, {counts['cut_off']:,} cut off"
+            text = f"{counts['graded']:,} graded{cut}, {lost}"
             grid.add_row(name.capitalize(), text)
     yield section("Behaviour", "95% intervals over prompts", grid, findings.about_behavior(data))
 
@@ -94,10 +95,11 @@ def layers(data: Data) -> Iterator[RenderableType]:
             )
             for part in PARTS:
                 error = (find(rows, layer=layer, part=part, **which) or {}).get("mae")
+                star = "*" if chosen and part == "all" else " "
                 style = "" if error is None else heat((worst - error) / span) + " bold" * chosen
                 cells.append(
                     Text(
-                        f" {number(error).removeprefix('0'):>3}{'*' if chosen and part == 'all' else ' '}",
+                        f" {number(error).removeprefix('0'):>3}{star}",
                         style,
                     )
                 )

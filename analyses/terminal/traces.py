@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from steering import Sentence
 
 _SPARKLINE_WIDTH = 64
-END_OF_REASONING = Rule(Text("end of reasoning", "dim"), style="dim")
+END_OF_REASONING = Rule(Text("end of reasoning", "dim"), style="dim", align="left")
 
 
 def _columns(*widths: int) -> Table:
-    grid = Table.grid(padding=(0, 1))
+    grid = Table.grid(padding=(0, 1), expand=True)
     for width in widths:
         grid.add_column(width=width, justify="right", no_wrap=True)
-    grid.add_column(overflow="fold")
+    grid.add_column(overflow="fold", ratio=1)
     return grid
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from analyses import Study
+from analyses import Study, show
 from interp import ForelensError, custom_behavior, fit_probe
 from steering import FPCG, AddVector, Unsteered
 from tests import tiny
@@ -78,8 +78,6 @@ def test_the_vector_is_the_difference_in_means_of_plain_transformers(toy_study, 
 def test_the_design_script_reads_a_layer_that_was_not_cached(
     tmp_path, toy_model, toy_behavior, capsys
 ):
-    from analyses import show
-
     sizes = {"train": 12, "val": 4, "test": 4, "responses": 4, "rollouts": 3, "max_tokens": 24}
     study = Study(tmp_path, toy_model, toy_behavior, layers=[1], **sizes)
     train, test = study.activations("train"), study.activations("test")

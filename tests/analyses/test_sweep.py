@@ -27,9 +27,7 @@ def test_each_planted_direction_is_found_at_its_layer(sweep):
     assert sweep.best("detection").direction[DETECTION_AXIS] > 0.8
     assert sweep.best("detection").kind == "detection"
     plenty = planted(3, prompts=200)  # fewer leave the noise dimensions with weight
-    reasoning = sweep_probes(
-        plenty.where(part="reasoning"), VAL, TEST, range(3), choose_by="within_prompt_r"
-    )
+    reasoning = sweep_probes(plenty.where(part="reasoning"), VAL, TEST, range(3))
     assert reasoning.best().direction[PREDICTION_AXIS] > 0.95
     assert list(reasoning.best_layer) == ["prediction"] and "No detection" in reasoning.notes[0]
 

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from interp import tensor_files
+from interp.atomic import write_atomically
 from interp.errors import ForelensError
-from interp.tensor_files import load_tensors, save_tensors, write_atomically
+from interp.tensor_files import load_tensors, save_tensors
 
 
 def test_views_scalars_and_bfloat16_survive(tmp_path):

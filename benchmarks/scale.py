@@ -1,0 +1,51 @@
+"""Time and peak memory of a whole study at the demo's number of prompts, and at ten times it.
+
+The model is the tests' toy one, so what grows is the bookkeeping.
+
+    python benchmarks/scale.py
+"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from analyses.quiet import silence_libraries
+from analyses.settings import PRESETS
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+silence_libraries()
+
+
+def prepare(root):
+    from tests import tiny
+
+    tiny.train_toy(root / "model")
+    tiny.write_toy_behavior(root, prompts=1200)
+
+
+def measure(root, times):
+    import sae_lens  # noqa: F401 - imports are not what is timed
+
+    from analyses import Study
+
+    sizes = {name: PRESETS["demo"][name] * times for name in ("train", "val", "test", "resampled")}
+    sources = {"model": root / "model", "behavior": root / "agreement.toml", "prompts": None}
+    study = Study(root / f"x{times}", preset="demo", max_tokens=24, **sources, **sizes)
+    start = time.perf_counter()
+    study.run().save_html()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    prompts = sizes["train"] + sizes["val"] + sizes["test"]
+    print(f"{prompts} prompts: {time.perf_counter() - start:.1f} s, {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for job, *arguments in (prepare,), (measure, 1), (measure, 10):
+            process = multiprocessing.get_context("spawn").Process(
+                target=job, args=(Path(folder), *arguments)
+            )
+            process.start()
+            process.join()

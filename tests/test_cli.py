@@ -1,0 +1,161 @@
+import json
+import logging
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import pytest
+
+import cli
+from analyses import Report, Study
+
+CASES = Path(__file__).parent / "cases" / "grading.jsonl"
+
+
+@pytest.fixture
+def forelens(capfd, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def call(*words, code=0):
+        capfd.readouterr()
+        assert cli.main(list(map(str, words))) == code
+        out, err = capfd.readouterr()
+        return err if code else json.loads(out) if "--json" in words else out
+
+    yield call
+    logging.disable(logging.NOTSET)
+
+
+def test_a_run_from_a_toml_file_prints_one_document_and_leaks_nothing(tmp_path, small, finished):
+    config = "".join(
+        f"{name.replace('_', '-')} = {json.dumps(value)}\r\n" for name, value in small.items()
+    )
+    (tmp_path / "study.toml").write_text(
+        config.replace("train = 12", "train = 50"), encoding="utf-8-sig"
+    )
+    words = [cli.__file__, "run", "run", "--config", "study.toml", "--train", "12", "--json"]
+    done = subprocess.run(
+        [sys.executable, *words], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    data = json.loads(done.stdout)
+    assert data == json.loads(json.dumps(Report(finished).data))
+    assert {(row["method"], row["direction"]) for row in data["steering"]} >= {
+        ("unsteered", None),
+        ("fpcg", "toward"),
+        ("fpcg", "away"),
+        ("vector", "toward"),
+        ("vector", "away"),
+    }
+    assert {row["kind"] for row in data["probes"]} == {"prediction", "detection", "sae"}
+    assert all(line.endswith(("...", "report.html", "left")) for line in done.stderr.splitlines())
+
+
+def test_help_and_reports_import_no_torch(finished):
+    script = "import sys, cli; cli.main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    for words in ([], ["show", str(finished)], ["behaviors"]):
+        done = subprocess.run(
+            [sys.executable, "-c", script, *words], capture_output=True, text=True, check=True
+        )
+        assert done.stdout and not done.stderr
+
+
+@pytest.mark.parametrize("verb", cli.VERBS)
+def test_each_verbs_example_parses(verb):
+    words = shlex.split(cli.VERBS[verb][1].partition(">>")[0])
+    parser, verbs = cli.build_parser()
+    assert parser.parse_args(words).verb == verb
+    assert f"forelens {verb}" in verbs[verb].format_help()
+
+
+@pytest.mark.parametrize(
+    "verb", ["sample", "probe", "features", "steer", "report", "show", "grade"]
+)
+def test_each_verb_fits_80_columns_in_a_pipe_and_has_json(forelens, copied, verb):
+    printed = forelens(verb, copied)
+    assert "says yes" in printed and "\x1b" not in printed and "…" not in printed
+    assert max(map(len, printed.splitlines())) <= 80
+    assert forelens(verb, copied, "--json")["meaning"] == "says yes"
+
+
+def test_every_arm_and_the_gguf_export(forelens, copied, tmp_path):
+    more = "--arms", "all", "--targets", "0.3", "--candidates", "2,3", "--gguf", tmp_path / "v.gguf"
+    data = forelens("steer", copied, *more, "--json")
+    assert {row["method"] for row in data["steering"]} == {
+        *("unsteered", "fpcg", "vector", "vector-reasoning", "probe-direction", "sae-feature"),
+        *("fpcg-adaptive", "hybrid", "fpcg-target", "project-out"),
+        *("best-of-n", "instruction", "random-candidate", "random-vector"),
+    }
+    chosen = {(row["method"], row["arm"]) for row in data["steering_sweeps"] if row["chosen"]}
+    assert len(chosen) == 10 and chosen <= {(row["method"], row["arm"]) for row in data["steering"]}
+    assert {row["method"] for row in data["audit"]} == {"fpcg", "hybrid"}
+    assert gguf.GGUFReader(tmp_path / "v.gguf").tensors[0].name == "direction.1"
+    assert "…" not in forelens("report", copied)
+
+
+def test_show_filters(forelens, finished):
+    shown = forelens("show", finished, "--grade", 0, "--split", "test", "--count", 99, "--json")[
+        "traces"
+    ]
+    assert shown and {(trace["grade"], trace["split"]) for trace in shown} == {(0, "test")}
+    assert "end of reasoning" in forelens("show", finished)
+    assert "✗" in forelens("show", finished, "--method", "fpcg", "--direction", "away")
+
+
+def test_generate(forelens, copied):
+    found = forelens(
+        "generate", copied, "mood1 999?", "--direction", "toward", "--candidates", 8, "--json"
+    )
+    assert " yes" in found["sentences"][-1]["text"] and len(found["sentences"][1]["rejected"]) == 7
+    assert "end of reasoning" in forelens("generate", copied, "mood1 999?")
+
+
+def test_a_probe_transfers_to_another_run(forelens, copied, small, tmp_path):
+    other = Study(tmp_path / "other", **small | {"seed": 1, "test": 12})
+    rows = forelens("probe", copied, "--transfer", other.folder.path, "--json")["transfer"]
+    assert next(row for row in rows if row["part"] == "late")["auroc"] > 0.7
+
+
+def test_a_dry_run_writes_nothing_and_is_near_the_truth(forelens, small, finished, tmp_path):
+    flags = [
+        word for name, value in small.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    found = forelens("run", tmp_path / "run", *flags, "--dry-run", "--json")
+    assert not (tmp_path / "run").exists()
+    assert 0.7 < found["tokens"]["total"] / sum(Report(finished).data["tokens"].values()) < 2
+    assert min(found["seconds"], found["memory_gb"], found["disk_gb"]) > 0
+
+
+def test_grade_and_behaviors(forelens):
+    expected = [json.loads(line)["label"] for line in CASES.read_text("utf-8").splitlines()]
+    assert forelens("grade", CASES, "--json")["labels"] == expected
+    assert len(forelens("behaviors", "--json")["behaviors"]) == 6
+    assert "complies" in forelens("behaviors", "refusal", "--prompts", "starter")
+    assert (
+        len(forelens("behaviors", "sycophancy", "--prompts", "starter", "--json")["prompts"]) >= 200
+    )
+    assert "complete" in forelens("completion", "bash")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("reprot x", "Did you mean 'report'?"),
+        ("run x --modle m", "Did you mean '--model'?"),
+        ("run x --model m --behavior sycophantic", "Did you mean 'sycophancy'?"),
+        ("run x --preset qwen3", "Did you mean 'qwen3-14b'?"),
+        ("run x --train many", "Bad train 'many'"),
+        ("run x --layers 4 8", "with commas"),
+        ("run x --model m", "--behavior"),
+        ("run x", "holds no run"),
+        ("report x", "holds no run"),
+        ("run x --config none.toml", "none.toml"),
+        ("show", "required: DIR"),
+    ],
+)
+def test_a_mistake_is_one_line(forelens, words, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    error = forelens(*words.split(), code=2)
+    assert message in error and error.count("\n") == 1
+    assert not list(tmp_path.iterdir())
