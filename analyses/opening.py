@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analyses import manifest as manifests
-from analyses.crew import Crew, OneProcess, RayWorkers
+from analyses.crew import Crew, OneProcess
 from analyses.layers import cached_layers
 from analyses.progress import Progress
 from analyses.run import SAMPLE_FOLDERS, Run
@@ -157,6 +157,8 @@ class OpenRun(Run):
                 raise ForelensError("This run was imported without a model. Give --model.")
             self.progress.stage(f"Loading {Path(self.settings.model).name}")
             if self.hardware.workers:
+                from analyses.cluster import RayWorkers
+
                 self._crew = RayWorkers(self.settings, self.hardware)
             else:
                 self._crew = OneProcess(self.settings, self.hardware, self._loaded)

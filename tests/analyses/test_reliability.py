@@ -162,7 +162,11 @@ def test_a_damaged_file_is_named_and_only_its_part_is_redone(copied, finished, k
         with pytest.raises(ForelensError, match=f"{victim.name} is damaged"):
             Report(copied).data  # noqa: B018
     progress = Recorder()
-    data = Study(copied, part_rows=24, progress=progress).run().data
+    study = Study(copied, part_rows=24, progress=progress)
+    data = study.run().data
+    for split in ("train", "val", "test"):
+        whole = Study(finished).activations(split).layer(1)
+        torch.testing.assert_close(study.activations(split).layer(1), whole, atol=1e-4, rtol=0)
     assert victim.name in progress.notes[0]
     assert [row["rate"] for row in data["steering"]] == [
         row["rate"] for row in Report(finished).data["steering"]
