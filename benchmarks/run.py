@@ -17,6 +17,7 @@ from pathlib import Path
 
 from analyses.quiet import silence_libraries
 
+START = time.perf_counter()
 silence_libraries()
 
 import torch  # noqa: E402
@@ -134,15 +135,6 @@ def measure(options, name):
     ratios["resample_vs_transformers"] = ours / speed(
         "resample_transformers", work, work.as_users_call_generate, plain
     )
-    if not options.quick:
-        ratios["resample_vs_expert"] = ours / speed(
-            "resample_expert", work, work.as_an_expert_calls_generate, plain
-        )
-    if options.vllm_python:
-        speeds["resample_vllm"] = work.tokens / vllm_seconds(
-            options.vllm_python, name, options.dtype, work
-        )
-        ratios["resample_vs_vllm"] = ours / speeds["resample_vllm"]
 
     # The paper's algorithm takes one prompt at a time, so a few prompts give its speed.
     many, few = Steering(model, 32), Steering(model, 4)
@@ -154,6 +146,22 @@ def measure(options, name):
     limit, flops = matmul_limit(plain, 256)
     step = seconds_per_step(engine, 256, 128)
     speeds["decode_256_rows"], ratios["share_of_matmul_limit"] = 256 / step, limit / step
+    print(f"the headline ratios took {now() - START:.0f} s", file=sys.stderr)
+
+    if not options.quick:
+        sides = {
+            "unpadded": work.as_careful_users_call_generate,
+            "expert": work.as_an_expert_calls_generate,
+        }
+        for label, side in sides.items():
+            theirs = speed(f"resample_{label}", work, side, plain)
+            ratios[f"resample_vs_{label}"] = speeds["resample_engine"] / theirs
+    if options.vllm_python:
+        speeds["resample_vllm"] = work.tokens / vllm_seconds(
+            options.vllm_python, name, options.dtype, work
+        )
+        ratios["resample_vs_vllm"] = speeds["resample_engine"] / speeds["resample_vllm"]
+
     if not options.quick:
         short, long = (seconds_per_step(engine, 64, length) for length in (128, 2048))
         speeds["decode_64_rows"], ratios["long_trunk_vs_short"] = 64 / short, short / long

@@ -62,6 +62,15 @@ class Resampling:
         assert sum(engine.run(program(*pair) for pair in enumerate(self.trunks))) == self.tokens
 
     def as_users_call_generate(self, plain):
+        """One left-padded batch of all the prefixes."""
+        longest = max(self.cuts)
+        prefixes = [[0] * (longest - cut) + ids[:cut] for ids in self.trunks for cut in self.cuts]
+        cuts = torch.tensor(self.cuts * len(self.trunks))
+        mask = (torch.arange(longest) >= longest - cuts[:, None]).long().to(plain.device)
+        prefixes = torch.tensor(prefixes, device=plain.device)
+        self._generate(plain, prefixes, mask, num_return_sequences=self.rollouts)
+
+    def as_careful_users_call_generate(self, plain):
         """A call for each cut: the trunks' prefixes are equally long there, so none is padded."""
         for cut in self.cuts:
             prefixes = torch.tensor([ids[:cut] for ids in self.trunks], device=plain.device)
@@ -78,10 +87,10 @@ class Resampling:
             rows = trunks[:, :cut].repeat_interleave(self.rollouts, dim=0)
             self._generate(plain, rows, past_key_values=cache)
 
-    def _generate(self, plain, ids, **options):
+    def _generate(self, plain, ids, mask=None, **options):
         out = plain.generate(
             ids,
-            attention_mask=torch.ones_like(ids),
+            attention_mask=torch.ones_like(ids) if mask is None else mask,
             max_new_tokens=self.length,
             eos_token_id=None,
             pad_token_id=0,

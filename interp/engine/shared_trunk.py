@@ -203,6 +203,12 @@ class SharedTrunkRun:
                 job.waiting.appendleft((place, rows[fit:]))
         return True
 
+    def _make_room(self) -> None:
+        rows = self._rows()
+        # More than a handful of rows means that a full batch is on its way.
+        full = min(self.limits.rows, self.limits.memory // (2 * self._row_bytes(0)))
+        self.pages.make_room(max(rows, full) if rows > self.limits.rows // 8 else rows)
+
     def _chunks(self) -> dict[Slot, range]:
         chunks, left = {}, self.limits.chunk
         for slot in sorted(self.trunks.table, key=lambda slot: slot.last_used):
@@ -226,7 +232,7 @@ class SharedTrunkRun:
             step.positions.append(lane.position)
             step.trunk_seen.append(lane.draw.cut - 1)
             step.pages.append(lane.pages)
-        self.pages.make_room(self._rows())
+        self._make_room()
         read_at = [place for place, lane in enumerate(lanes) if lane.needs_residual]
         logits_at = [place for place, lane in enumerate(lanes) if lane.needs_logits]
         lane_reads, lane_logits = len(read_at), len(logits_at)
@@ -286,7 +292,7 @@ class SharedTrunkRun:
                 sources += parent.pages
                 targets += lane.pages
                 longest = max(longest, len(lane.branch.tokens))
-        self.pages.make_room(self._rows())
+        self._make_room()
         self.pages.copy(sources, targets, longest)
 
     def _retire(self, finished: list[Lane]) -> list[tuple[_Job, Any]]:
