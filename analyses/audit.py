@@ -37,7 +37,9 @@ def audit_rows(
         )
         for step in range(1, len(trace.sentences)):
             values = [
-                one.value for one in rollouts[trace.key, step].values() if one.value is not None
+                one.value
+                for one in rollouts.get((trace.key, step), {}).values()
+                if one.value is not None
             ]
             if values:
                 found.append((trace.prompt, readings[step], clean[step], np.mean(values)))

@@ -6,16 +6,42 @@ from datetime import date
 from importlib.metadata import version
 from typing import Any
 
+from pydantic import ValidationError, create_model
+
 from analyses.settings import Settings
 from analyses.splits import SPLITS, assign_splits
-from interp.behaviors import Behavior, Prompt, load_behavior
+from interp.behaviors import Behavior, Prompt, Scaffold, load_behavior
 from interp.errors import ForelensError
 from interp.formats import detect_format, get_format
-from interp.run_folder import FORMAT_VERSION, digest
+from interp.run_folder import FORMAT_VERSION, RunFolder, digest
 
 LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 # These say where the behaviour comes from. Moving a file is fine, so its content is what is held.
 BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "judge")
+
+
+_SHAPE = create_model(
+    "Manifest",
+    settings=dict[str, Any],
+    behavior=create_model(
+        "Behavior", name=str, meaning=str, scaffold=Scaffold | None, grader=dict | None
+    ),
+    model=create_model("Model", name=str, revision=str, template=str, layers=int, d_model=int)
+    | None,
+    libraries=dict[str, str],
+    splits=create_model("Splits", train=list[str], val=list[str], test=list[str]),
+    prompts=str,
+    imported=(create_model("Imported", exact=bool), None),
+)
+
+
+def read_manifest(folder: RunFolder) -> dict[str, Any]:
+    manifest = folder.manifest()
+    try:
+        _SHAPE.model_validate(manifest)
+    except ValidationError:
+        raise folder.damaged_manifest() from None
+    return manifest
 
 
 def behavior_from(settings: Settings, given: Behavior | None = None) -> Behavior:

@@ -78,8 +78,8 @@ class OpenRun(Run):
         self._commit(manifest | {"model": manifests.describe_model(model)}, behavior)
 
     def _reopen(self, asked: dict[str, Any], given: Behavior | None) -> None:
-        manifest = self.folder.manifest()
-        stored = validated(Settings, manifest.get("settings", {}))
+        manifest = manifests.read_manifest(self.folder)
+        stored = validated(Settings, manifest["settings"])
         sampled = any(self.folder.parts(kind) for kind in SAMPLE_FOLDERS)
         fixed = stored.of_groups("samples")
         if not sampled and any(getattr(stored, n) != asked[n] for n in asked if n in fixed):

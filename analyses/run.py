@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analyses.manifest import read_manifest
 from analyses.settings import Settings, validated
 from analyses.splits import SPLITS
 from interp.behaviors.types import Prompt
 from interp.errors import ForelensError, unknown
-from interp.run_folder import MANIFEST, DamagedFile, RunFolder, digest
+from interp.run_folder import DamagedFile, RunFolder, digest
 from interp.site import ModelId
 from interp.trace import Outcome, Trace
 
@@ -58,25 +59,22 @@ class Run:
     def __init__(self, folder: str | Path) -> None:
         self.folder = RunFolder(folder)
         self._parts: dict[Path, list[Any]] = {}
-        self._adopt(self.folder.manifest())
+        self._adopt(read_manifest(self.folder))
 
     def _adopt(self, manifest: dict[str, Any]) -> None:
-        try:
-            self.settings = validated(Settings, manifest["settings"])
-            self.meaning: str = manifest["behavior"]["meaning"]
-            self.splits: dict[str, list[str]] = {name: manifest["splits"][name] for name in SPLITS}
-            part = self.folder.file("prompts", f"{manifest['prompts']}.jsonl")
-        except (KeyError, TypeError, AttributeError):
-            raise ForelensError(
-                f"{self.folder.path / MANIFEST} is damaged. Restore it from a copy."
-            ) from None
+        self.settings = validated(Settings, manifest["settings"])
+        self.meaning: str = manifest["behavior"]["meaning"]
+        self.splits: dict[str, list[str]] = manifest["splits"]
+        part = self.folder.file("prompts", f"{manifest['prompts']}.jsonl")
         self.manifest = manifest
         try:
             self.all_prompts = {row["id"]: Prompt(**row) for row in self.folder.read_part(part)}
-        except (DamagedFile, FileNotFoundError):
+        except (DamagedFile, FileNotFoundError, TypeError, KeyError):
             raise ForelensError(
                 f"{part} is damaged or missing. Name the run's behaviour again to restore it."
             ) from None
+        if not all(self.all_prompts.keys() >= set(ids) for ids in self.splits.values()):
+            raise self.folder.damaged_manifest()
 
     @property
     def imported(self) -> bool:

@@ -70,7 +70,7 @@ class Settings(BaseModel):
         None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4
     )
     rollouts: int = _setting(
-        10, "sizes", "completions from each resampled sentence", ge=1, le=10**4
+        10, "sizes", "completions from each resampled sentence", ge=0, le=10**4
     )
     resampled: Annotated[int, Field(ge=0)] | Literal["all"] | None = _setting(
         None,

@@ -98,7 +98,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("run", help="a run with outcome labels and 10 rollouts")
-    parser.add_argument("--resampled", type=int, default=3, help="training responses for a prompt")
+    parser.add_argument("--resampled", type=int, default=2, help="training responses for a prompt")
     parser.add_argument("--figure")
     options = parser.parse_args()
     silence_libraries()

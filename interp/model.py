@@ -24,7 +24,7 @@ def load_model(
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> TransformerBridge:
-    """A TransformerLens hooked model, on CUDA, MPS or the CPU, with gradients off.
+    """A TransformerLens hooked model, on CUDA, MPS or the CPU.
 
     The default dtype is float32 on a CPU and bfloat16 on an accelerator that has it.
     """
@@ -49,7 +49,6 @@ def load_model(
             f"Cannot load the model {name!r}. Check the name, and for a gated model that you "
             f"have access and are logged in. ({cause})"
         ) from error
-    model.requires_grad_(False)
     if own_tokenizer.chat_template:
         # The bridge adds a start token to all text, even for a model that never saw one.
         model.cfg.default_prepend_bos = len(own_tokenizer("a").input_ids) > len(

@@ -83,15 +83,16 @@ class RunFolder:
             manifest = self.read_json(MANIFEST)
             version = int(manifest["format_version"])
         except (DamagedFile, KeyError, TypeError, ValueError):
-            raise ForelensError(
-                f"{self.path / MANIFEST} is damaged. Restore it from a copy."
-            ) from None
+            raise self.damaged_manifest() from None
         if version > FORMAT_VERSION:
             raise ForelensError(
                 f"{self.path} has format version {version}, and this forelens reads up to "
                 f"{FORMAT_VERSION}. Upgrade forelens."
             )
         return manifest
+
+    def damaged_manifest(self) -> ForelensError:
+        return ForelensError(f"{self.path / MANIFEST} is damaged. Restore it from a copy.")
 
     def read_json(self, *names: str) -> Any:
         """None if there is no such file."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from interp.engine.memory import default_budget
+from interp.engine.memory import Limits, default_budget
 from interp.engine.packing import PackedLinear, pack_linears
 from interp.engine.patching import shared_trunk_obstacle
 from interp.engine.requests import Program
-from interp.engine.shared_trunk import Limits, SharedTrunkRun
+from interp.engine.shared_trunk import SharedTrunkRun
 from interp.engine.stock_cache import StockCacheRun
 from interp.errors import ForelensError
 from interp.model import check_layers

@@ -67,17 +67,23 @@ def fused_kernel(device: torch.device, dtype: torch.dtype, d_head: int) -> Kerne
     seen = torch.randint(1, KEY_ALIGNMENT, (3, 1, 5, 1), generator=random)
     seen[0] = 0  # a part that a query cannot see at all must come out with no weight
     mask = additive_mask(torch.arange(KEY_ALIGNMENT) < seen, dtype).to(device)
-    arguments = query, key[:, :, :KEY_ALIGNMENT], value[:, :, :KEY_ALIGNMENT], mask, d_head**-0.5
+    inputs = query, key[:, :, :KEY_ALIGNMENT], value[:, :, :KEY_ALIGNMENT]
+    masks = mask, mask[:, :, :1].contiguous()  # one for each query, and one shared by them
+    return kernel if all(_agrees(kernel, *inputs, own) for own in masks) else None
+
+
+def _agrees(kernel: Kernel, query: Queries, key: Keys, value: Keys, mask: Mask) -> bool:
+    arguments = query, key, value, mask, query.shape[-1] ** -0.5
     try:
         out, log_total = kernel(*arguments)
     except (AttributeError, RuntimeError, TypeError):
-        return None
-    tolerance = 1e-4 if dtype == torch.float32 else 5e-2
+        return False
+    tolerance = 1e-4 if query.dtype == torch.float32 else 5e-2
     agrees = all(
         torch.allclose(got[1:].float(), want[1:].float(), atol=tolerance)
         for got, want in zip((out, log_total), plain(*arguments), strict=True)
     )
-    return kernel if agrees and out.isfinite().all() and (log_total[0] < -1e3).all() else None
+    return agrees and bool(out.isfinite().all() and (log_total[0] < -1e3).all())
 
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:

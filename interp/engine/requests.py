@@ -6,6 +6,7 @@ or yields a `Read` and receives a `Reading`. The engine interleaves many program
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jaxtyping import Float
@@ -68,11 +69,11 @@ class Draw:
     one_sentence: bool = False
     read: bool = False  # take residuals at the start, at sentence ends and over the answer
 
-    @property
+    @cached_property
     def cut(self) -> int:
         return len(self.cursor.rules.prompt_ids) + len(self.cursor.tokens)
 
-    @property
+    @cached_property
     def room(self) -> int:
         """The most tokens that one continuation can hold."""
         rules = self.cursor.rules

@@ -7,57 +7,22 @@ after running out of memory it drops every tensor, and draws the same tokens in 
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from interp.engine.attention import Step, StepAttention
 from interp.engine.forward import ReadProgress, forward
+from interp.engine.jobs import Job
 from interp.engine.lanes import Lane, advance
-from interp.engine.memory import bytes_per_token, is_out_of_memory
+from interp.engine.memory import Forecast, Limits, is_out_of_memory
 from interp.engine.packing import PackedLinear
 from interp.engine.patching import engine_attention
-from interp.engine.requests import Branch, Edit, Program, Read, Request, Tail, resume
+from interp.engine.requests import Edit, Program, Read, Tail, resume
 from interp.engine.storage import Pages, Slot, Trunks
 from interp.errors import ForelensError
 
 _PAGE_LENGTH = {True: 32, False: 128}  # on a CPU, on an accelerator
-
-
-@dataclass
-class Limits:
-    rows: int
-    memory: int
-    chunk: int  # trunk tokens computed in one step
-
-
-@dataclass(eq=False)
-class _Job:
-    program: Program[Any]
-    request: Request
-    slot: Slot | None = None
-    loaded: bool = False
-    waiting: deque[tuple[int, range]] = field(default_factory=deque)  # a draw, and rows of it
-    branches: list[list[Branch | None]] = field(default_factory=list)
-    unfinished: int = 0
-    progress: ReadProgress | None = None
-
-    def begin(self, request: Request) -> None:
-        self.request, self.loaded, self.progress = request, False, None
-        draws = [] if isinstance(request, Read) else request
-        self.waiting = deque((place, range(len(draw.streams))) for place, draw in enumerate(draws))
-        self.branches = [[None] * len(draw.streams) for draw in draws]
-        self.unfinished = sum(map(len, self.branches))
-
-    @property
-    def reach(self) -> int:
-        """The longest that this program's trunk can become."""
-        if isinstance(self.request, Read):
-            return len(self.request.trunk.tokens)
-        draw = self.request[0]
-        rules = draw.cursor.rules
-        return len(rules.prompt_ids) + rules.limit if draw.one_sentence else len(draw.trunk.tokens)
 
 
 class SharedTrunkRun:
@@ -72,17 +37,17 @@ class SharedTrunkRun:
     ) -> None:
         self.model, self.layers, self.temperature = model, layers, temperature
         self.limits, self.stop_early, self.packed = limits, stop_early, packed
-        self.token_bytes = bytes_per_token(model)
         self.page_length = _PAGE_LENGTH[torch.device(model.cfg.device).type == "cpu"]
-        self.jobs: list[_Job] = []
-        self.unstarted: deque[_Job] = deque()
+        self.forecast = Forecast(model, self.page_length)
+        self.jobs: list[Job] = []
+        self.unstarted: deque[Job] = deque()
         self.output: list[Any] = []
         self._clear()
 
     def _clear(self) -> None:
         self.trunks, self.pages = Trunks(), Pages(self.page_length)
         self.lanes: list[Lane] = []
-        self.queue: deque[_Job] = deque()
+        self.queue: deque[Job] = deque()
 
     def run(self, programs: Iterable[Program[Any]]) -> Iterator[Any]:
         self.programs = iter(programs)
@@ -124,7 +89,7 @@ class SharedTrunkRun:
         self.jobs = []
         self._clear()
 
-    def _resume(self, job: _Job, reply: Any) -> None:
+    def _resume(self, job: Job, reply: Any) -> None:
         if request := resume(job.program, reply, self.output):
             job.begin(request)
             self.queue.append(job)
@@ -149,7 +114,7 @@ class SharedTrunkRun:
             if (program := next(self.programs, None)) is None:
                 return False
             if request := resume(program, None, self.output):
-                self.unstarted.append(_Job(program, request))
+                self.unstarted.append(Job(program, request))
                 self.unstarted[0].begin(request)
         if self.jobs and self._bytes_needed(self.unstarted[0]) > self.limits.memory:
             return False
@@ -160,18 +125,10 @@ class SharedTrunkRun:
     def _rows(self) -> int:
         return sum(len(lane.rows) for lane in self.lanes)
 
-    def _row_bytes(self, room: int) -> int:
-        return (room // self.page_length + 1) * self.page_length * self.token_bytes
+    def _bytes_needed(self, *newcomers: Job) -> int:
+        return self.forecast.bytes_needed([*self.jobs, *newcomers], self.lanes)
 
-    def _bytes_needed(self, newcomer: _Job | None = None) -> int:
-        """If every row and every trunk grew as long as it may."""
-        jobs = [*self.jobs, newcomer] if newcomer else self.jobs
-        growing = [job for job in jobs if not job.slot or job.reach > len(job.slot.marks)]
-        trunks = len(growing) + len({job.slot for job in jobs if job not in growing})
-        rows = sum(len(lane.rows) * self._row_bytes(lane.draw.room) for lane in self.lanes)
-        return rows + trunks * max((job.reach for job in jobs), default=0) * self.token_bytes
-
-    def _load(self, job: _Job) -> bool:
+    def _load(self, job: Job) -> bool:
         request, previous = job.request, job.slot
         if previous:
             previous.users -= 1
@@ -187,12 +144,12 @@ class SharedTrunkRun:
         job.progress = ReadProgress(request) if isinstance(request, Read) else None
         return True
 
-    def _start_lanes(self, job: _Job) -> bool:
+    def _start_lanes(self, job: Job) -> bool:
         while job.waiting and not isinstance(job.request, Read):
             place, rows = job.waiting[0]
             draw = job.request[place]
             spare = self.limits.memory - self._bytes_needed()
-            fit = min(self.limits.rows - self._rows(), spare // self._row_bytes(draw.room))
+            fit = min(self.limits.rows - self._rows(), spare // self.forecast.row_bytes(draw))
             # Rows that start together share their first tokens, so a small group waits whole.
             if self.lanes and fit < min(len(rows), max(1, self._rows() // 8)):
                 return False
@@ -205,8 +162,11 @@ class SharedTrunkRun:
 
     def _make_room(self) -> None:
         rows = self._rows()
+        # Rows may outgrow the forecast, and a CPU gives no warning before memory runs out.
+        if rows > 1 and self.pages.taken * self.forecast.page_bytes > 1.25 * self.limits.memory:
+            raise MemoryError
         # More than a handful of rows means that a full batch is on its way.
-        full = min(self.limits.rows, self.limits.memory // (2 * self._row_bytes(0)))
+        full = min(self.limits.rows, self.limits.memory // (2 * self.forecast.page_bytes))
         self.pages.make_room(max(rows, full) if rows > self.limits.rows // 8 else rows)
 
     def _chunks(self) -> dict[Slot, range]:
@@ -217,7 +177,7 @@ class SharedTrunkRun:
                 left -= len(chunks[slot])
         return chunks
 
-    def _step(self) -> list[tuple[_Job, Any]]:
+    def _step(self) -> list[tuple[Job, Any]]:
         chunks = self._chunks()
         for slot, chunk in chunks.items():
             slot.filled = chunk.stop  # a step writes its keys before any token attends
@@ -266,7 +226,7 @@ class SharedTrunkRun:
             step_attention=StepAttention(step, self.trunks, self.pages),
         )
         logits = output.logits[0] if logits_at else None
-        done: list[tuple[_Job, Any]] = []
+        done: list[tuple[Job, Any]] = []
         for job, progress, chunk, reads, scored in shares:
             progress.take(chunk, residuals[reads], None if logits is None else logits[scored])
             if chunk.stop == len(progress.read.trunk.tokens):
@@ -277,6 +237,7 @@ class SharedTrunkRun:
             list(residuals[:lane_reads]),
             self.temperature,
         )
+        self.forecast.observe(lanes, finished)
         self._fork_pages(going_on)
         fed = set(lanes)
         self.lanes = [lane for lane in self.lanes if lane not in fed] + [
@@ -295,7 +256,7 @@ class SharedTrunkRun:
         self._make_room()
         self.pages.copy(sources, targets, longest)
 
-    def _retire(self, finished: list[Lane]) -> list[tuple[_Job, Any]]:
+    def _retire(self, finished: list[Lane]) -> list[tuple[Job, Any]]:
         kept = [page for lane in finished if lane.draw.one_sentence for page in lane.pages]
         extracted, start = self.pages.extract(kept) if kept else [], 0
         done = []

@@ -10,9 +10,8 @@ import torch
 
 from interp.engine.forward import ReadProgress, forward
 from interp.engine.lanes import Lane, advance
-from interp.engine.memory import bytes_per_token, is_out_of_memory
+from interp.engine.memory import Limits, bytes_per_token, is_out_of_memory
 from interp.engine.requests import Branch, Draw, Program, Read, Reading, resume
-from interp.engine.shared_trunk import Limits
 
 
 class StockCacheRun:

@@ -54,6 +54,10 @@ class Pages(Buffers):
         self._free: list[int] = []
         self._made = 0
 
+    @property
+    def taken(self) -> int:
+        return self._made - len(self._free)
+
     def take(self) -> int:
         if self._free:
             return heapq.heappop(self._free)

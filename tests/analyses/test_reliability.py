@@ -206,6 +206,8 @@ def test_nothing_outside_the_folder_is_read_or_written(copied, tmp_path):
     manifest = json.loads((copied / "manifest.json").read_text())
     for change, message in [
         ({"prompts": "../../outside"}, "outside the run folder"),
+        ({"model": {"name": 3}}, "manifest.json is damaged"),
+        ({"splits": manifest["splits"] | {"val": ["nobody"]}}, "manifest.json is damaged"),
         ({"settings": manifest["settings"] | {"trust_remote_code": True}}, "Unknown setting"),
     ]:
         (copied / "manifest.json").write_text(json.dumps(manifest | change))
@@ -220,7 +222,7 @@ def test_nothing_outside_the_folder_is_read_or_written(copied, tmp_path):
         ({"layers": "1,3"}, "Layer 3 is out of range"),
         ({"train": 195}, "Too few prompts: 200"),
         ({"max_tokens": 510}, "context of 512"),
-        ({"rollouts": 0}, "Bad rollouts 0"),
+        ({"responses": 0}, "Bad responses 0"),
         ({"temprature": 1}, "Did you mean 'temperature'"),
     ],
 )

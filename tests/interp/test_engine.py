@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from interp import ForelensError, Probe, Prompt, load_model
 from interp.chat import Chat, Decoding
 from interp.engine import Engine, kernels, lanes, packing, shared_trunk
+from interp.engine.memory import bytes_per_token
 from interp.engine.patching import SHARED_TRUNK_TYPES
 from interp.engine.sampler import draw_tokens
 from interp.model import model_id
@@ -159,14 +160,23 @@ def test_one_candidate_and_a_zero_vector_are_plain_sampling(model, alone):
 
 
 def test_rollouts_do_not_repeat_the_response(model):
-    [task] = tasks_for(model, texts=["Hi"])
+    task = Task("p", Chat(model, Decoding(max_tokens=8), "none").start(Prompt("p", "Hi")))
     [[(trace, _)]] = Engine(model).run([sample(task, [0])])
     [rollouts] = Engine(model).run([resample(task, trace, {0: range(6)})])
-    assert (
-        len({trace.answer, *(rollout.answer for rollout in rollouts[0])}) > 1
-        or trace.answer is None
+    assert len({trace.answer, *(rollout.answer for rollout in rollouts[0])}) == 7
+
+
+def test_short_rows_get_a_larger_batch_than_their_limit_would_allow(toy_model, monkeypatch):
+    batches, real = [], shared_trunk.advance
+    monkeypatch.setattr(
+        shared_trunk,
+        "advance",
+        lambda fed, *a: batches.append(sum(len(lane.rows) for lane in fed)) or real(fed, *a),
     )
-    assert stream(0, "Hi", 0, "rollout", 0, 0) != task.stream(0)
+    [task] = tasks_for(toy_model, max_tokens=480, texts=["mood1 001?"], cap=64)
+    budget = 10 * 512 * bytes_per_token(toy_model)
+    assert len(sampled(Engine(toy_model, memory=budget), [task], 200)) == 200
+    assert batches[1] < 10 < 50 < max(batches)
 
 
 def test_no_token_of_a_trunk_is_computed_twice(model, monkeypatch):

@@ -1,5 +1,8 @@
 import pytest
 import torch
+from accelerate import dispatch_model
+from tokenizers import normalizers
+from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from interp import ForelensError, Prompt, load_model, sentence_activations, split_sentences
@@ -105,21 +108,24 @@ def test_mistakes_are_named(random_folder, tmp_path):
 
 
 def test_a_tokenizer_that_loses_spaces_is_refused(tmp_path):
-    from tokenizers import normalizers
-
     tokenizer = tiny.byte_tokenizer()
     tokenizer.backend_tokenizer.normalizer = normalizers.Replace(" ", "")
     with pytest.raises(ForelensError, match="Wait,isit3"):
         load_model(tiny.save(tmp_path, tiny.untrained("llama", tokenizer), tokenizer))
 
 
-def test_a_model_split_by_a_device_map_samples_the_same(random_folder, tmp_path):
+def test_a_model_under_a_device_map_samples_the_same(random_folder):
     def tokens(model):
         task = Task("p", Chat(model, Decoding(max_tokens=12)).start(Prompt("p", "Hi")))
-        return [
-            trace.response_ids for trace, _ in next(Engine(model).run([sample(task, range(3))]))
-        ]
+        [found] = Engine(model).run([sample(task, range(3))])
+        return [trace.response_ids for trace, _ in found]
 
-    assert tokens(load_model(random_folder(), device_map="cpu")) == tokens(
-        load_model(random_folder(), "cpu")
-    )
+    # With no second device here, accelerate is made to add the hooks that a split model has.
+    plain = AutoModelForCausalLM.from_pretrained(random_folder())
+    parts = ["model.embed_tokens", "model.rotary_emb", "model.norm", "lm_head"]
+    places = dict.fromkeys([*parts, *(f"model.layers.{n}" for n in range(3))], "cpu")
+    split = dispatch_model(plain, places, force_hooks=True)
+    dispatched = TransformerBridge.boot_transformers(str(random_folder()), hf_model=split)
+    mapped = load_model(random_folder(), device_map="cpu")
+    assert Engine(dispatched).slow_because is None
+    assert tokens(dispatched) == tokens(mapped) == tokens(load_model(random_folder(), "cpu"))
