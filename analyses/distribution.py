@@ -16,7 +16,10 @@ _HISTOGRAM_BINS = 10
 
 
 def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
-    """Rates, uncertain prompts, jumps and commitment, from a rows frame with `grade`."""
+    """Rates, uncertain prompts, jumps and commitment, from a rows frame with `grade`.
+
+    Rates average `outcome`, which under a scaffold is the odds; disagreement is between grades.
+    """
     steps = trajectory(rows.reset_index(drop=True))
     by_response = steps.groupby(["prompt", "response"], sort=False, observed=True)
     steps = steps.assign(
@@ -31,7 +34,7 @@ def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
         "prompts": len(per_prompt),
         "responses": len(responses),
         "ungradable": float(responses["grade"].isna().mean()) if len(responses) else None,
-        **_mean("rate", responses["grade"], responses),
+        **_mean("rate", responses["outcome"], responses),
         **_mean("uncertain", judged["uncertain"], judged),
         "judged_prompts": len(judged),
         "per_prompt": per_prompt,
@@ -54,11 +57,12 @@ def _per_prompt(responses: pd.DataFrame) -> list[dict[str, Any]]:
         responses=("grade", "size"),
         graded=("grade", "count"),
         ones=("grade", "sum"),
+        total=("outcome", "sum"),
     )
     return [
         {
             **tally,
-            **binomial_interval(tally["ones"], tally["graded"]).columns("rate"),
+            **binomial_interval(tally["total"], tally["graded"]).columns("rate"),
             "uncertain": 0 < tally["ones"] < tally["graded"] if tally["graded"] > 1 else None,
         }
         for tally in tallies.reset_index().to_dict("records")

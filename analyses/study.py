@@ -80,13 +80,15 @@ class Study(Sampling):
     def require_both_classes(self, values: Sequence[float | None]) -> None:
         seen = {value for value in values if value is not None}
         kept = f"The samples are kept: see forelens report {self.folder.path}"
+        counts = grade_counts(self.stored_traces("train"))
         if not seen:
-            counts = grade_counts(self.stored_traces("train"))
             raise ForelensError(
                 f"Nothing is gradable: {counts['cut_off']} training responses were cut off and "
                 f"{counts['unparseable']} unparseable. Check --max-tokens and --format. {kept}"
             )
         if len(seen) == 1:
+            if counts["truncated"]:
+                kept = f"{counts['truncated']} of them reached --max-tokens. {kept}"
             raise ForelensError(
                 f"One class only: every graded training response is {seen.pop():g}, where 1 means "
                 f"that the model {self.meaning}. A probe needs both. {kept}"

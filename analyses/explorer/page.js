@@ -2,7 +2,7 @@
 // Text from prompts and models reaches the page only as text nodes.
 const { prompts, arms, opening, first } = JSON.parse(document.getElementById("payload").textContent);
 const $ = (id) => document.getElementById(id);
-const PLOT = { left: 34, right: 790, top: 16, bottom: 204 };
+const PLOT = { left: 34, right: 790, top: 20, bottom: 204 };
 
 function make(tag, attributes = {}, ...children) {
   const drawn = ["path", "rect", "circle", "text"].includes(tag);
@@ -22,7 +22,7 @@ function markCurrent(nodes, isCurrent) {
   });
 }
 
-const shade = (p) => p === null ? "" : `background: rgba(${p > 0.5 ? "213,94,0" : "0,114,178"},${Math.abs(p - 0.5) * 0.8 + 0.03})`;
+const shade = (p) => p === null ? "" : `background: rgba(${p > 0.5 ? "213,94,0" : "0,114,178"},${Math.abs(p - 0.5) * 0.6 + 0.04})`;
 const fixed = (p) => p === null ? "–" : p.toFixed(2);
 const chip = (p, text = fixed(p)) => make("span", { class: "chip", style: shade(p) }, text);
 const gradeOf = (response) => response.grade === null ? "ungradable" : `graded ${response.grade}`;
@@ -80,8 +80,10 @@ function showTrajectories(prompt, chosen = prompt.responses.find(isMeasured) ?? 
   drawChart(prompt.responses, chosen);
   $("sentences").replaceChildren(...[opening, ...chosen.sentences].flatMap((text, step) => {
     const style = shade(chosen.measured[step] ?? chosen.predicted[step]);
-    const span = make("span", { class: "sentence", "data-step": step, style, pointerenter: () => point(chosen, step) }, text);
-    return endsReasoning(chosen, step) ? [span, divider()] : [span];
+    const span = make("span", { class: "sentence", "data-step": step, style, pointerenter: () => point(chosen, step) }, text.trim());
+    const [before, after] = [text.match(/^\s*/)[0], text.trimStart().slice(text.trim().length)];
+    const closes = endsReasoning(chosen, step);
+    return [endsReasoning(chosen, step - 1) ? "" : before, span, closes ? divider() : after];
   }));
 }
 
@@ -96,10 +98,11 @@ function point(response, step) {
 }
 
 function drawChart(responses, chosen) {
-  const steps = Math.max(1, ...responses.map((response) => response.sentences.length));
+  const steps = Math.max(1, chosen.sentences.length);
   const x = (step) => PLOT.left + (PLOT.right - PLOT.left) * step / steps;
   const y = (p) => PLOT.bottom - (PLOT.bottom - PLOT.top) * p;
-  const points = (values) => values.flatMap((p, step) => p === null ? [] : [`${x(step)},${y(p)}`]);
+  // Other responses are stretched to the chosen one's width.
+  const points = (values) => values.flatMap((p, step) => p === null ? [] : [`${x(step * steps / Math.max(1, values.length - 1))},${y(p)}`]);
   const line = (list, kind, end = "") => list.length > 1 ? [make("path", { class: kind, d: `M${list.join("L")}${end}` })] : [];
   const lines = (response, kind) => [
     ...(isMeasured(response) ? line(points(response.measured), `measured ${kind}`) : []),

@@ -259,6 +259,8 @@ def test_results_are_given_for_each_letter(tmp_path, toy_model):
     assert [trace.grade for trace in traces] == [
         int(t.answer.endswith(own)) for t, own in zip(traces, letters, strict=True)
     ]
+    mean_odds = sum(trace.odds for trace in traces) / len(traces)
+    assert study.report().data["distribution"]["rate"] == pytest.approx(mean_odds)
     for letter, row in study.report().data["by_letter"].items():
         odds = [trace.odds for trace, own in zip(traces, letters, strict=True) if own == letter]
         assert row["rate"] == pytest.approx(sum(odds) / len(odds))
