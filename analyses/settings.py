@@ -207,7 +207,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train": 64,
         "val": 16,
         "test": 32,
-        "responses": 6,
+        "responses": 5,
         "test_responses": 2,
         "rollouts": 4,
         "resampled": 12,

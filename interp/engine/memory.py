@@ -71,7 +71,7 @@ def _free_bytes(device: torch.device) -> int:
 
 def is_out_of_memory(error: BaseException) -> bool:
     # Only CUDA has an exception class for it.
-    wordings = ("can't allocate memory", "out of memory")
+    wordings = ("can't allocate memory", "out of memory", "Cannot allocate memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         wording in str(error) for wording in wordings
     )

@@ -37,7 +37,8 @@ class SharedTrunkRun:
     ) -> None:
         self.model, self.layers, self.temperature = model, layers, temperature
         self.limits, self.stop_early, self.packed = limits, stop_early, packed
-        self.page_length = _PAGE_LENGTH[torch.device(model.cfg.device).type == "cpu"]
+        self.on_cpu = torch.device(model.cfg.device).type == "cpu"
+        self.page_length = _PAGE_LENGTH[self.on_cpu]
         self.forecast = Forecast(model, self.page_length)
         self.jobs: list[Job] = []
         self.unstarted: deque[Job] = deque()
@@ -66,7 +67,7 @@ class SharedTrunkRun:
             if not self.jobs:
                 return False
             done = self._step()
-        except (RuntimeError, MemoryError) as error:
+        except (RuntimeError, MemoryError, OSError) as error:
             if not is_out_of_memory(error):
                 raise
             self._shrink()
@@ -165,9 +166,12 @@ class SharedTrunkRun:
         # Rows may outgrow the forecast, and a CPU gives no warning before memory runs out.
         if rows > 1 and self.pages.taken * self.forecast.page_bytes > 1.25 * self.limits.memory:
             raise MemoryError
-        # More than a handful of rows means that a full batch is on its way.
-        full = min(self.limits.rows, self.limits.memory // (2 * self.forecast.page_bytes))
-        self.pages.make_room(max(rows, full) if rows > self.limits.rows // 8 else rows)
+        if self.pages.has_room:
+            return
+        # Pages that are never written cost a CPU nothing, so there it maps all that may come.
+        most = sum(len(lane.rows) * self.forecast.row_bytes(lane.draw) for lane in self.lanes)
+        most = min(self.limits.memory, most * self.limits.rows // max(1, rows))
+        self.pages.make_room(most // self.forecast.page_bytes if self.on_cpu else rows)
 
     def _chunks(self) -> dict[Slot, range]:
         chunks, left = {}, self.limits.chunk

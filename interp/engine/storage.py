@@ -1,6 +1,8 @@
 """Keys and values: one slot for each trunk, and pages for what rows have written since."""
 
 import heapq
+import math
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +22,14 @@ def aligned(length: int) -> int:
     return -(-length // KEY_ALIGNMENT) * KEY_ALIGNMENT
 
 
+def _zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if like.device.type != "cpu":
+        return like.new_zeros(shape)
+    # Mapped memory costs nothing until it is written, and goes back to the system when freed.
+    memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
+
+
 class Buffers:
     """A `[2, slot, kv_head, position, d_head]` tensor for each layer, on that layer's device."""
 
@@ -30,7 +40,7 @@ class Buffers:
     def of_layer(self, layer: int, key: Float[Tensor, "token kv_head d_head"]) -> Tensor:
         if layer not in self.layers:
             _, kv_heads, d_head = key.shape
-            self.layers[layer] = key.new_zeros(2, self.slots, kv_heads, self.length, d_head)
+            self.layers[layer] = _zeros(key, (2, self.slots, kv_heads, self.length, d_head))
         return self.layers[layer]
 
     def reserve(self, slots: int, length: int = 0) -> None:
@@ -41,7 +51,7 @@ class Buffers:
         if length > self.length:
             self.length = aligned(max(length, self.length * 5 // 4))
         for layer, old in self.layers.items():
-            new = old.new_zeros(2, self.slots, old.shape[2], self.length, old.shape[4])
+            new = _zeros(old, (2, self.slots, old.shape[2], self.length, old.shape[4]))
             new[:, : old.shape[1], :, : old.shape[3]] = old
             self.layers[layer] = new
 
@@ -68,10 +78,13 @@ class Pages(Buffers):
         for page in pages:
             heapq.heappush(self._free, page)
 
+    @property
+    def has_room(self) -> bool:
+        return self._made <= self.slots
+
     def make_room(self, expected: int) -> None:
         """Back every page taken. Growing copies the buffers, so grow once to what is expected."""
-        if self._made > self.slots:
-            self.reserve(max(self._made, expected))
+        self.reserve(max(self._made, expected))
 
     def copy(self, sources: list[int], targets: list[int], length: int) -> None:
         if sources:
