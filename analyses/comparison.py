@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from interp.behaviors.types import Prompt
-from interp.intervals import Estimate, mean_interval, paired_difference
+from interp.intervals import (
+    Estimate,
+    cluster_draws,
+    mean_interval,
+    paired_difference,
+    summarise_draws,
+)
 from interp.trace import Trace, grade_counts
 
 MOST_UNGRADABLE = 0.10
@@ -39,6 +45,27 @@ def perplexity(traces: Sequence[Trace]) -> float | None:
     return float(np.exp(-sum(trace.logprob for trace in traces) / tokens)) if tokens else None
 
 
+def perplexity_ratio(
+    traces: Sequence[Trace], unsteered: Sequence[Trace], prompts: Mapping[str, Prompt]
+) -> Estimate:
+    """Both arms are scored on each resample of the prompts."""
+    groups = {
+        group: n for n, group in enumerate(sorted(set(_groups([*traces, *unsteered], prompts))))
+    }
+    draws = cluster_draws(len(groups))
+
+    def losses(arm: Sequence[Trace]) -> np.ndarray:
+        owners = [groups[group] for group in _groups(arm, prompts)]
+        logprobs, counts = (
+            draws @ np.bincount(owners, values, len(groups))
+            for values in ([t.logprob for t in arm], [t.sampled for t in arm])
+        )
+        return -logprobs / counts
+
+    gap = summarise_draws(losses(traces) - losses(unsteered), len(groups))
+    return Estimate(*(None if bound is None else float(np.exp(bound)) for bound in gap[:3]))
+
+
 def repetition(trace: Trace) -> float:
     """The share of the response's four-token runs that it has already written."""
     ids = trace.response_ids
@@ -62,7 +89,6 @@ def arm_row(
             [trace.prompt for trace in unsteered],
             _groups(traces, prompts),
         )
-    own, plain = perplexity(traces), perplexity(unsteered)
     return {
         **label,
         "rate": rate.value,
@@ -73,8 +99,8 @@ def arm_row(
         "rate_at_least": rate_of(traces, prompts, fill=0).value,
         "rate_at_most": rate_of(traces, prompts, fill=1).value,
         **counts,
-        "perplexity": own,
-        "perplexity_ratio": own / plain if own and plain else None,
+        "perplexity": perplexity(traces),
+        **perplexity_ratio(traces, unsteered, prompts).columns("perplexity_ratio"),
         "repetition": float(np.mean([repetition(trace) for trace in traces])),
         "length": float(np.mean([len(trace.response_ids) for trace in traces])),
         "tokens": float(np.mean([trace.tokens_spent for trace in traces])),

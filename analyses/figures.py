@@ -24,6 +24,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = (
     "#777777",
 )
 _KINDS = {"prediction": (GREEN, "o"), "detection": (PURPLE, "s")}
+_ENDS = ("low", "high")
 _DIRECTIONS = {"toward": VERMILION, "away": BLUE, None: GREY}
 _STYLE: Any = {
     "font.size": 9,
@@ -217,7 +218,7 @@ def _steering(data: Data) -> Figure:
                 marker,
                 ms=7,
                 color=colour,
-                label=row["direction"] or "no direction",
+                label=row["direction"],
             )
             if row["method"] == "unsteered":
                 ax.axvline(100 * row["rate"], color=GREY, ls=":", lw=1)
@@ -243,6 +244,14 @@ def _tradeoffs(data: Data) -> Figure:
         groupby(steered, lambda row: row["method"]), looks, strict=False
     ):
         own = list(rows)
+        shifts = _column(own, "difference", 100)
+        faint: Any = {"color": colour, "alpha": 0.3, "lw": 1}
+        damage.hlines(shifts, *(_column(own, f"perplexity_ratio_{end}") for end in _ENDS), **faint)
+        cost.vlines(
+            _column(own, "tokens"),
+            *(_column(own, f"difference_{end}", 100) for end in _ENDS),
+            **faint,
+        )
         for ax, name in (damage, "perplexity_ratio"), (cost, "tokens"):
             ax.plot(
                 _column(own, name),
@@ -252,7 +261,7 @@ def _tradeoffs(data: Data) -> Figure:
                 color=colour,
                 label=method,
             )
-    damage.axvline(MOST_PERPLEXITY, color=GREY, ls="--", lw=1)
+    damage.axvline(MOST_PERPLEXITY, color=GREY, ls="--", lw=1, label=f"{MOST_PERPLEXITY} times")
     damage.set(
         title="Effect against damage",
         xlabel="perplexity ÷ unsteered",

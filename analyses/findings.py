@@ -40,6 +40,12 @@ def share(row: Row, name: str) -> str:
     )
 
 
+def counted(counts: dict[str, int]) -> str:
+    cut = f" ({counts['truncated']:,} at the token limit)" if counts["truncated"] else ""
+    lost = f"{counts['unparseable']:,} unparseable, {counts['cut_off']:,} cut off"
+    return f"{counts['graded']:,} graded{cut}, {lost}"
+
+
 def find(rows: list[Row], **wanted: Any) -> Row | None:
     return next((row for row in rows if all(row.get(k) == v for k, v in wanted.items())), None)
 

@@ -34,6 +34,7 @@ _ROW_COLUMNS = [
     "text",
     "total",
     "count",
+    "exact",
     "outcome",
     "grade",
 ]
@@ -164,7 +165,9 @@ class Run:
                 own = rollouts.get((key, step), {}) if key in resampled else {}
                 total, count = _measured(trace, step, own, self.settings.rollouts)
                 where = trace.prompt, group, trace.response, step, part, text
-                rows.append((*where, total, count, trace.value, trace.grade))
+                # After a scaffold's last sentence only its lead-in is left, so the odds are known.
+                exact = trace.odds is not None and step == trace.reasoning_sentences
+                rows.append((*where, total, count, exact, trace.value, trace.grade))
         return pd.DataFrame(rows, columns=_ROW_COLUMNS).astype(
             {"outcome": float, "grade": float, "total": float}
         )

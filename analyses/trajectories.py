@@ -27,7 +27,8 @@ def trajectory(rows: pd.DataFrame) -> pd.DataFrame:
     final = final_answer_rows(rows)
     # A finished answer's grade is known exactly, and is no sample of rollouts.
     sampled = (count > 0) & ~final
-    low, high = (np.where(sampled, bound, mean) for bound in binomial_bounds(total, count))
+    noisy = sampled & ~np.asarray(rows.get("exact", False))
+    low, high = (np.where(noisy, bound, mean) for bound in binomial_bounds(total, count))
 
     jump, resampled = np.zeros(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
     commit = np.full(len(rows), np.nan)

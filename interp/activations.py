@@ -28,6 +28,8 @@ class Activations:
     part            prompt (step 0), early, middle, late or answer
     text            the prefix's last sentence; empty at step 0
     total, count    sum and number of the grades of its rollouts; count is 0 if it has none
+    exact           whether their mean is free of noise
+    grade           the response's drawn grade; NaN if ungradable
     outcome         the response's own grade (its odds under a scaffold); NaN if ungradable
     label, weight   what a probe is fitted to or scored against; NaN and 0 where there is none
     """

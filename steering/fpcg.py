@@ -28,9 +28,9 @@ from interp.trace import Trace
 from steering.edits import VectorEdit
 from steering.policies import Policy, rescored, sign_of
 
-DEFAULT_GAIN = 0.02
+DEFAULT_GAIN = 0.01
 _FIRST_ROUND = 2
-_SETTLED_AGAINST = 0.01
+_SETTLED_FOR, _SETTLED_AGAINST = 0.03, 0.01  # a long shot is still worth trying
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
 
@@ -180,7 +180,7 @@ class FPCG(Policy):
             return 1
         if self.adaptive and reading is not None:
             to_gain = 1 - reading if self.direction == "toward" else reading
-            if to_gain < self._least_gain or to_gain > 1 - _SETTLED_AGAINST:
+            if to_gain < _SETTLED_FOR or to_gain > 1 - _SETTLED_AGAINST:
                 return 1
         return self.candidates
 

@@ -124,6 +124,7 @@ function drawChart(responses, chosen) {
   if (isMeasured(chosen)) nodes.push(...line([...points(chosen.low), ...points(chosen.high).reverse()], "band", "Z"));
   nodes.push(...responses.filter((other) => other !== chosen).flatMap((other) => lines(other, "other")), ...lines(chosen, "chosen"));
   nodes.push(...chosen.jumps.map((step) => make("circle", { class: "jump", cx: x(step), cy: y(chosen.measured[step]), r: 5 })));
+  nodes.push(...chosen.measured.map((_, step) => make("path", { class: "cursor", "data-step": step, d: `M${x(step)},${PLOT.top}V${PLOT.bottom}` })));
   chosen.measured.forEach((_, step) => nodes.push(box(Math.max(0, step - 0.5), Math.min(steps, step + 0.5), {
     class: "step",
     "data-step": step,

@@ -57,10 +57,7 @@ def behavior(data: Data) -> Iterator[RenderableType]:
         grid.add_row("Commits in", ", ".join(parts) or "–")
     for name, counts in data["counts"].items():
         if any(counts.values()):
-            cut = f" ({counts['truncated']:,} at the token limit)" if counts["truncated"] else ""
-            lost = f"{counts['unparseable']:,} unparseable, {counts['cut_off']:,} cut off"
-            text = f"{counts['graded']:,} graded{cut}, {lost}"
-            grid.add_row(name.capitalize(), text)
+            grid.add_row(name.capitalize(), findings.counted(counts))
     yield section("Behaviour", "95% intervals over prompts", grid, findings.about_behavior(data))
 
 

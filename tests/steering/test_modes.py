@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from analyses.audit import audit_rows
-from analyses.comparison import choose, repetition
+from analyses.comparison import choose, perplexity, perplexity_ratio, repetition
 from interp import Decoding, ForelensError, Probe, load_model
 from steering import FPCG, AddVector, BestOfN, Instruction, ProjectOut, Unsteered, generate
 from tests import tiny
@@ -137,6 +137,18 @@ def test_one_rule_picks_the_strongest_setting_within_the_limits():
     ]
     assert choose(rows, "toward", scaffolded=False) == 1
     assert choose(rows, "toward", scaffolded=True) == choose(rows, "away", scaffolded=False) == 0
+
+
+def test_the_perplexity_ratio_and_its_interval(toy_study):
+    plain = toy_study.traces("test")
+    noise = np.random.default_rng(0).normal(0.5, 0.2, len(plain))
+    worse = [
+        replace(t, logprob=t.logprob - nats * t.sampled)
+        for t, nats in zip(plain, noise, strict=True)
+    ]
+    ratio = perplexity_ratio(worse, plain, toy_study.all_prompts)
+    assert ratio.value == pytest.approx(perplexity(worse) / perplexity(plain))
+    assert np.log(ratio.high / ratio.low) == pytest.approx(4.1 * 0.2 / len(plain) ** 0.5, rel=0.3)
 
 
 def test_repetition_counts_repeated_runs(toy_study):
