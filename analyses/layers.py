@@ -3,7 +3,7 @@
 import numpy as np
 
 from analyses.settings import Settings
-from interp.errors import ForelensError
+from interp.site import check_layers
 
 _DEFAULT_COUNT = 8
 
@@ -32,11 +32,5 @@ def cached_layers(settings: Settings, depth: int) -> list[int]:
     """All that the later stages will read, so that sampling takes them in its one pass."""
     uses = (probe_layers, vector_layers, sae_layers)
     layers = sorted({layer for use in uses for layer in use(settings, depth)})
-    check_range(layers, depth)
+    check_layers(layers, depth)
     return layers
-
-
-def check_range(layers: list[int], depth: int) -> None:
-    for layer in layers:
-        if not 0 <= layer < depth:
-            raise ForelensError(f"Layer {layer} is out of range: this model has 0 to {depth - 1}.")

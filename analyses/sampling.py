@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from analyses.crew import into_parts
 from analyses.grading import GradedRun
-from analyses.layers import cached_layers, check_range
+from analyses.layers import cached_layers
 from analyses.run import as_record
 from interp.errors import ForelensError
 from interp.run_folder import digest
+from interp.site import check_layers
 from interp.trace import Trace
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class Sampling(GradedRun):
             self.grade(again=False)
 
     def ensure_activations(self, traces: Sequence[Trace], layers: Sequence[int]) -> None:
-        check_range(list(layers), self.depth)
+        check_layers(layers, self.depth)
         with self.working():
             held = {layer: self.store.held(layer) for layer in layers}
             lacking = [layer for layer in layers if any(t.key not in held[layer] for t in traces)]

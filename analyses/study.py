@@ -14,7 +14,7 @@ from analyses.splits import SPLITS
 from interp.activations import Activations
 from interp.behaviors import Prompt
 from interp.errors import ForelensError
-from interp.labels import label_rows
+from interp.labels import with_labels
 from interp.probes import Probe
 from interp.run_folder import DamagedFile, digest
 from interp.trace import Trace, grade_counts
@@ -52,7 +52,7 @@ class Study(Sampling):
             return self.store.ends(layer, keys)
 
         way = "resampled" if split == "test" else self.settings.labels
-        return Activations(label_rows(self.rows(split), way), chosen, self.model_id, read_layer)
+        return with_labels(Activations(self.rows(split), chosen, self.model_id, read_layer), way)
 
     def vector(self, layer: int) -> Vector:
         """The difference in means over the training responses' answer tokens."""

@@ -13,7 +13,7 @@ from rich.console import Console, Group
 from rich.terminal_theme import TerminalTheme
 
 from analyses import Report
-from analyses.terminal import tables
+from analyses.terminal.steering_tables import steering
 from analyses.terminal.traces import trace_view
 from analyses.trace_views import pick_views
 
@@ -38,7 +38,7 @@ def main(folder):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(device_scale_factor=1.5, viewport={"width": 1200, "height": 760})
-        photograph(page, Group(trace, next(tables.steering(report.data))), HERE / "terminal.png")
+        photograph(page, Group(trace, next(steering(report.data))), HERE / "terminal.png")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analyses import Study
-from analyses.figures import GREEN, ORANGE, PURPLE
+from analyses.figures.style import GREEN, ORANGE, PURPLE
 from analyses.quiet import silence_libraries
 from analyses.sweep import in_memory
 from analyses.terminal.bars import Bars

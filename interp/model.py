@@ -97,10 +97,3 @@ def model_id(model: TransformerBridge) -> ModelId:
             digests.add(hashlib.sha256(sample.numpy().tobytes()).digest())
     revision = hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
     return ModelId(model.cfg.model_name, revision)
-
-
-def check_layers(model: TransformerBridge, layers: list[int] | tuple[int, ...]) -> None:
-    count = model.cfg.n_layers
-    for layer in layers:
-        if not 0 <= layer < count:
-            raise ForelensError(f"Layer {layer} is out of range: this model has 0 to {count - 1}.")

@@ -61,11 +61,6 @@ def sample(
     return results
 
 
-def open_steps(trace: Trace) -> list[int]:
-    """The prefixes that have a future to resample: all but the whole response."""
-    return list(range(max(1, len(trace.ends))))
-
-
 def resample(
     task: Task,
     trace: Trace,

@@ -40,11 +40,6 @@ def score_probes(activations: "Activations", probes: Mapping[str, "Probe"]) -> p
     )
 
 
-def reliability_curve(rows: pd.DataFrame, predictions: ArrayLike) -> list[Row]:
-    """The mean label in each occupied tenth of the predictions, over part `all`."""
-    return Scorer(rows).reliability(predictions)
-
-
 def within_prompt_correlation(
     rows: pd.DataFrame, predictions: ArrayLike, column: str = "label"
 ) -> Estimate:
@@ -102,6 +97,7 @@ class Scorer:
         return self._row(part, undefined, difference=False)
 
     def reliability(self, predictions: ArrayLike) -> list[Row]:
+        """The mean label in each occupied tenth of the predictions, over part `all`."""
         sample = self._labels["all"]
         predicted = self._checked(predictions)[sample.index]
         bins, curve = _bins(predicted), []

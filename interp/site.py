@@ -1,5 +1,6 @@
 """Where a tensor came from. Activations, probes, vectors and SAEs each carry a site."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from interp.errors import ForelensError
@@ -7,6 +8,12 @@ from interp.errors import ForelensError
 
 def residual_hook(layer: int) -> str:
     return f"blocks.{layer}.hook_resid_post"
+
+
+def check_layers(layers: Iterable[int], depth: int) -> None:
+    for layer in layers:
+        if not 0 <= layer < depth:
+            raise ForelensError(f"Layer {layer} is out of range: this model has 0 to {depth - 1}.")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from analyses.report import Report
 from analyses.run import Run
 from analyses.terminal import tables
+from analyses.terminal.steering_tables import steering
 from analyses.terminal.style import plain, table
 
 
@@ -25,7 +26,7 @@ def _renderable(result: Any) -> RenderableType:
     rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
     if {"method", "rate", "within_limits"} <= set(frame):
         about = {"steering": rows, "meaning": "is graded 1", "format": None} | frame.attrs
-        return Group(*tables.steering(about))  # type: ignore[arg-type]
+        return Group(*steering(about))  # type: ignore[arg-type]
     if {"part", "mae", "brier", "within_prompt_r"} <= set(frame):
         names = [name for name in ("probe", "kind", "layer", "part") if name in frame]
         return tables.score_table([(" ".join(str(row[n]) for n in names), row) for row in rows])

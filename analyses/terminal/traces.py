@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
@@ -50,31 +50,6 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
             plots.add_row(
                 Text(name, "dim"), sparkline(value for value in values for _ in range(stretch))
             )
-    grid = _columns(8, 7, 9, 1)
-    grid.add_row(*(Text(name, "dim") for name in ("measured", "95%", "predicted", "", "")))
-    for step, text in enumerate([opening or "(the bare prompt)", *view["sentences"]]):
-        measured, predicted, low, high = (
-            view[name][step] for name in ("measured", "predicted", "low", "high")
-        )
-        before = [value for value in view["measured"][:step] if value is not None]
-        jump = (
-            "" if step not in view["jumps"] or not before else "▲" if measured > before[-1] else "▼"
-        )
-        bounds = (
-            "" if low == high else f"{low:.2f}–{high:.2f}".replace("0.", ".").replace("1.00", "1.0")
-        )
-        shown = _shaded(text, predicted if measured is None else measured)
-        grid.add_row(
-            number(measured), Text(bounds, "dim"), number(predicted), Text(jump, "bold"), shown
-        )
-        for rejected, reading in (
-            view.get("rejected", [])[step - 1] if step and "rejected" in view else []
-        ):
-            grid.add_row(
-                "", "", Text(number(reading), "dim"), Text("✗", "dim"), one_line(rejected, "dim")
-            )
-        if step == view["reasoning_sentences"] and 0 < step < len(view["sentences"]):
-            grid.add_row("", "", "", "", END_OF_REASONING)
     key = Text.assemble(
         "Chance that the model ",
         plain(meaning),
@@ -85,7 +60,34 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
     )
     key.append("  ▲▼ a jump beyond noise" if view["jumps"] else "")
     header = plain(view["text"].strip(), "bold"), plain(" · ".join(filter(None, about)), "dim")
-    return Group(*header, Text(), plots, Text(), grid, Text(), key, Text())
+    return Group(*header, Text(), plots, Text(), _sentences(view, opening), Text(), key, Text())
+
+
+def _sentences(view: View, opening: str) -> Table:
+    hidden = 0 if any(value is not None for value in view["measured"]) else 2
+    grid = _columns(*(8, 8, 10, 1)[hidden:])
+
+    def add(*cells: RenderableType) -> None:
+        grid.add_row(*cells[hidden:])
+
+    add(*(Text(name, "dim") for name in ("measured", "95%", "predicted", "", "")))
+    rejected = [[], *view.get("rejected", [[]] * len(view["sentences"]))]
+    for step, text in enumerate([opening or "(the bare prompt)", *view["sentences"]]):
+        measured, predicted, low, high = (
+            view[name][step] for name in ("measured", "predicted", "low", "high")
+        )
+        before = [value for value in view["measured"][:step] if value is not None]
+        jump = "" if step not in view["jumps"] else "▲" if measured > before[-1] else "▼"
+        bounds = (
+            "" if low == high else f"{low:.2f}–{high:.2f}".replace("0.", ".").replace("1.00", "1.0")
+        )
+        shown = _shaded(text, predicted if measured is None else measured)
+        add(number(measured), Text(bounds, "dim"), number(predicted), Text(jump, "bold"), shown)
+        for other, reading in sorted(rejected[step], key=lambda pair: pair[1]):
+            add("", "", Text(number(reading), "dim"), Text("✗", "dim"), one_line(other, "dim"))
+        if step == view["reasoning_sentences"] and 0 < step < len(view["sentences"]):
+            add("", "", "", "", END_OF_REASONING)
+    return grid
 
 
 def live_sentence(sentence: "Sentence", rejected: bool, opening: str = "") -> Table:

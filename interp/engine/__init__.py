@@ -12,7 +12,7 @@ from interp.engine.requests import Program
 from interp.engine.shared_trunk import SharedTrunkRun
 from interp.engine.stock_cache import StockCacheRun
 from interp.errors import ForelensError
-from interp.model import check_layers
+from interp.site import check_layers
 
 
 class Engine:
@@ -45,7 +45,7 @@ class Engine:
         `layers` are the ones read. `residuals_only` promises that no logits are asked for, and
         skips the blocks past the last of them.
         """
-        check_layers(self.model, tuple(layers))
+        check_layers(layers, self.model.cfg.n_layers)
         settings = self.model, layers, self.temperature, self.limits, residuals_only
         if self.slow_because:
             return StockCacheRun(*settings).run(programs)

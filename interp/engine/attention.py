@@ -7,7 +7,7 @@ Hydragen, arXiv 2402.05099). The parts are joined by their softmax denominators,
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,14 @@ class Step:
     pages: list[list[int]] = field(default_factory=list)  # of the rows alone
 
 
+class _LayerKind(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype
+    heads: int
+    kv_heads: int
+    window: int | None
+
+
 @dataclass
 class _Band:
     """Neighbouring trunk slots, padded to one shape so that one kernel call serves them."""
@@ -50,7 +58,7 @@ class _Band:
 class StepAttention:
     def __init__(self, step: Step, trunks: Trunks, pages: Pages) -> None:
         self.step, self.trunks, self.pages = step, trunks, pages
-        self._plans: dict[tuple[Any, ...], tuple[_TrunkPlan, _PagePlan | None]] = {}
+        self._plans: dict[_LayerKind, tuple[_TrunkPlan, _PagePlan | None]] = {}
 
     def __call__(
         self,
@@ -63,11 +71,11 @@ class StepAttention:
         sinks: Float[Tensor, " head"] | None,
         softcap: float | None,
     ) -> Float[Tensor, "token head d_head"]:
-        shape = (query.device, query.dtype, query.shape[1], key.shape[1], window)
-        if shape not in self._plans:
-            page_plan = _PagePlan(self.step, self.pages.length, *shape) if self.step.pages else None
-            self._plans[shape] = _TrunkPlan(self.step, *shape), page_plan
-        trunk_plan, page_plan = self._plans[shape]
+        kind = _LayerKind(query.device, query.dtype, query.shape[1], key.shape[1], window)
+        if kind not in self._plans:
+            page_plan = _PagePlan(self.step, self.pages.length, kind) if self.step.pages else None
+            self._plans[kind] = _TrunkPlan(self.step, kind), page_plan
+        trunk_plan, page_plan = self._plans[kind]
         rows, query = len(self.step.pages), query.contiguous()
         trunk = self.trunks.of_layer(layer, key)
         if rows < len(query):
@@ -99,15 +107,8 @@ class StepAttention:
 class _TrunkPlan:
     """Indices and masks for attention over the trunks, shared by the layers of one kind."""
 
-    def __init__(
-        self,
-        step: Step,
-        device: torch.device,
-        dtype: torch.dtype,
-        heads: int,
-        kv_heads: int,
-        window: int | None,
-    ) -> None:
+    def __init__(self, step: Step, kind: _LayerKind) -> None:
+        device, dtype, heads, kv_heads, window = kind
         rows, group = len(step.pages), heads // kv_heads
         self.write_slot = torch.tensor(step.slots[rows:], dtype=torch.long, device=device)
         self.write_at = torch.tensor(step.positions[rows:], dtype=torch.long, device=device)
@@ -180,16 +181,9 @@ def _bands(members: dict[int, list[int]], seen: np.ndarray, on_cpu: bool) -> lis
 class _PagePlan:
     """The same for the rows' own pages, each of which has one row's query."""
 
-    def __init__(
-        self,
-        step: Step,
-        length: int,
-        device: torch.device,
-        dtype: torch.dtype,
-        heads: int,
-        kv_heads: int,
-        window: int | None,
-    ) -> None:
+    def __init__(self, step: Step, length: int, kind: _LayerKind) -> None:
+        device, dtype, window = kind.device, kind.dtype, kind.window
+
         def on_device(values: Any) -> Int[Tensor, "..."]:
             return torch.tensor(values, dtype=torch.long, device=device)
 

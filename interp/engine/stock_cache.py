@@ -4,6 +4,7 @@ It serves whatever the shared trunk cannot, such as recurrent layers or a hooked
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,17 +15,13 @@ from interp.engine.memory import Limits, bytes_per_token, is_out_of_memory
 from interp.engine.requests import Branch, Draw, Program, Read, Reading, resume
 
 
+@dataclass
 class StockCacheRun:
-    def __init__(
-        self,
-        model: Any,
-        layers: Sequence[int],
-        temperature: float,
-        limits: Limits,
-        stop_early: bool,
-    ) -> None:
-        self.model, self.layers, self.temperature = model, layers, temperature
-        self.limits, self.stop_early = limits, stop_early
+    model: Any
+    layers: Sequence[int]
+    temperature: float
+    limits: Limits
+    stop_early: bool
 
     def run(self, programs: Iterable[Program[Any]]) -> Iterator[Any]:
         for program in programs:
@@ -34,8 +31,10 @@ class StockCacheRun:
                 yield from output
                 output.clear()
                 with torch.no_grad():
-                    is_read = isinstance(request, Read)
-                    reply = self._read(request) if is_read else list(map(self._draw, request))  # type: ignore[arg-type]
+                    if isinstance(request, Read):
+                        reply = self._read(request)
+                    else:
+                        reply = [self._draw(draw) for draw in request]
             yield from output
 
     def _read(self, read: Read) -> Reading:

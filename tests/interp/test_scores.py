@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from interp.errors import ForelensError
 from interp.labels import label_rows
-from interp.scores import Scorer, reliability_curve, score_predictions
+from interp.scores import Scorer, score_predictions
 from tests.planted import planted_rows
 
 ROWS = label_rows(planted_rows(0), "resampled")
@@ -68,7 +68,7 @@ def test_a_paired_difference_is_tighter_than_either_score():
 
 
 def test_the_truth_is_reliable():
-    curve = reliability_curve(ROWS, ROWS["truth"])
+    curve = Scorer(ROWS).reliability(ROWS["truth"])
     assert sum(row["rows"] for row in curve) == len(ROWS)
     assert max(abs(row["predicted"] - row["observed"]) for row in curve) < 0.08
 
