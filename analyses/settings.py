@@ -271,4 +271,6 @@ def read_options(path: str | Path) -> dict[str, Any]:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise ForelensError(f"{path} is not TOML in UTF-8: {error}") from None
-    return {name.replace("-", "_"): value for name, value in table.items()}
+    options = {name.replace("-", "_"): value for name, value in table.items()}
+    sort_options(options)  # so that the file can name settings and nothing else
+    return options
