@@ -137,7 +137,9 @@ class FPCG(Policy):
                     yield Emit(Sentence(texts[kept], reading, winner.cursor.last_part, rejected))
             cursor, trunk = winner.cursor, trunk.extended(winner)
             logprob += winner.logprob
-            spent += sum(len(branch.tokens) for branch in branches)
+            for branch in branches:
+                spent += len(branch.tokens)
+                branch.tail = None  # or it would be held through the next sentence
         trace = Trace.of(cursor, task.prompt, response, logprob=logprob, tokens_spent=spent)
         traces = [replace(trace, odds=winner.odds, choices=choices)]
         return (yield from rescored(task, traces)) if self.vector else traces

@@ -34,14 +34,17 @@ class Bars(Progress):
         else:
             self.console.print(plain(f"{name}..."))
         task = self._display.add_task(printable(name), total=total, left="")
-        start = last_line = time.monotonic()
-        done = 0
+        last_line, done = time.monotonic(), 0
+        first: tuple[float, int] | None = None
 
         def tick(more: int) -> None:
-            nonlocal done, last_line
-            done, now = done + more, time.monotonic()
-            seconds = (now - start) * ((total or 0) - done) / max(1, done)
-            left = f"about {timedelta(seconds=round(seconds))} left" if seconds > 0 else ""
+            nonlocal done, first, last_line
+            done, now, left = done + more, time.monotonic(), ""
+            # A batch yields nothing for a long time and then steadily, so time it from its first.
+            first = first or (now, done)
+            if total and min(20, total / 10) <= done - first[1] and done < total:
+                seconds = (now - first[0]) * (total - done) / (done - first[1])
+                left = f"about {timedelta(seconds=round(seconds))} left"
             self._display.update(task, completed=done, left=left)
             if not self.console.is_terminal and left and now - last_line > _SECONDS_BETWEEN_LINES:
                 self.console.print(plain(f"{name}: {done:,} of {total:,}, {left}"))

@@ -33,8 +33,8 @@ class Tail:
     """Keys and values that a branch has already computed, for positions from `start` on."""
 
     start: int
-    layers: list[Float[Tensor, "2 page kv_head position d_head"]]
-    pages: slice
+    layers: list[Float[Tensor, "token 2 kv_head d_head"]]  # shared with other branches
+    tokens: slice
 
 
 @dataclass(eq=False)

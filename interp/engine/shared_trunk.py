@@ -261,13 +261,15 @@ class SharedTrunkRun:
         self.pages.copy(sources, targets, longest)
 
     def _retire(self, finished: list[Lane]) -> list[tuple[Job, Any]]:
-        kept = [page for lane in finished if lane.draw.one_sentence for page in lane.pages]
-        extracted, start = self.pages.extract(kept) if kept else [], 0
+        # A sentence may yet join its trunk. Its row also fed the trunk's last token.
+        kept = [lane for lane in finished if lane.draw.one_sentence]
+        rows = [(lane.pages, len(lane.branch.tokens) + 1) for lane in kept]
+        extracted, start = self.pages.extract(rows) if kept else [], 0
+        for lane, (_, count) in zip(kept, rows, strict=True):
+            lane.branch.tail = Tail(lane.draw.cut - 1, extracted, slice(start, start + count))
+            start += count
         done = []
         for lane in finished:
-            if lane.draw.one_sentence:
-                pages = slice(start, start + len(lane.pages))
-                lane.branch.tail, start = Tail(lane.draw.cut - 1, extracted, pages), pages.stop
             self.pages.release(lane.pages)
             job, place = lane.owner
             for row in lane.rows:

@@ -92,9 +92,15 @@ class Pages(Buffers):
             for buffer in self.layers.values():
                 buffer[:, target, :, :length] = buffer[:, source, :, :length]
 
-    def extract(self, pages: list[int]) -> list[Tensor]:
-        index = torch.tensor(pages)
-        return [buffer.index_select(1, index.to(buffer.device)) for buffer in self.layers.values()]
+    def extract(
+        self, rows: Sequence[tuple[list[int], int]]
+    ) -> list[Float[Tensor, "token 2 kv_head d_head"]]:
+        """For each layer, a copy of the first so many positions of each row's pages."""
+        cells = [
+            (own[at // self.length], at % self.length) for own, count in rows for at in range(count)
+        ]
+        page, position = torch.tensor(cells).T
+        return [buffer[:, page, :, position] for buffer in self.layers.values()]
 
 
 @dataclass(eq=False)
@@ -161,9 +167,9 @@ class Trunks(Buffers):
 
     def _attach(self, slot: Slot, tail: Tail) -> None:
         end = len(slot.marks)
-        for buffer, pages in zip(self.layers.values(), tail.layers, strict=True):
-            joined = rearrange(pages[:, tail.pages], "kv page head pos d -> kv head (page pos) d")
-            buffer[:, slot.index, :, tail.start : end] = joined[:, :, : end - tail.start]
+        for buffer, kept in zip(self.layers.values(), tail.layers, strict=True):
+            own = rearrange(kept[tail.tokens], "token kv head d -> kv head token d")
+            buffer[:, slot.index, :, tail.start : end] = own
         slot.filled = end
 
 
