@@ -6,7 +6,7 @@ from datetime import date
 from importlib.metadata import version
 from typing import Any
 
-from pydantic import ValidationError, create_model
+from pydantic import BaseModel, ValidationError
 
 from analyses.settings import Settings
 from analyses.splits import SPLITS, assign_splits
@@ -20,25 +20,45 @@ LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens"
 BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "judge")
 
 
-_SHAPE = create_model(
-    "Manifest",
-    settings=dict[str, Any],
-    behavior=create_model(
-        "Behavior", name=str, meaning=str, scaffold=Scaffold | None, grader=dict | None
-    ),
-    model=create_model("Model", name=str, revision=str, template=str, layers=int, d_model=int)
-    | None,
-    libraries=dict[str, str],
-    splits=create_model("Splits", train=list[str], val=list[str], test=list[str]),
-    prompts=str,
-    imported=(create_model("Imported", exact=bool), None),
-)
+class _Behavior(BaseModel):
+    name: str
+    meaning: str
+    scaffold: Scaffold | None
+    grader: dict[str, Any] | None
+
+
+class _Model(BaseModel):
+    name: str
+    revision: str
+    template: str
+    layers: int
+    d_model: int
+
+
+class _Splits(BaseModel):
+    train: list[str]
+    val: list[str]
+    test: list[str]
+
+
+class _Imported(BaseModel):
+    exact: bool
+
+
+class _Manifest(BaseModel):
+    settings: dict[str, Any]
+    behavior: _Behavior
+    model: _Model | None
+    libraries: dict[str, str]
+    splits: _Splits
+    prompts: str
+    imported: _Imported = _Imported(exact=True)
 
 
 def read_manifest(folder: RunFolder) -> dict[str, Any]:
     manifest = folder.manifest()
     try:
-        _SHAPE.model_validate(manifest)
+        _Manifest.model_validate(manifest)
     except ValidationError:
         raise folder.damaged_manifest() from None
     return manifest

@@ -80,12 +80,10 @@ def tradeoffs(data: Data) -> Figure:
         own = list(rows)
         shifts = column(own, "difference", 100)
         faint: Any = {"color": colour, "alpha": 0.3, "lw": 1}
-        damage.hlines(shifts, *(column(own, f"perplexity_ratio_{end}") for end in _ENDS), **faint)
-        cost.vlines(
-            column(own, "tokens"),
-            *(column(own, f"difference_{end}", 100) for end in _ENDS),
-            **faint,
-        )
+        least, most = (column(own, f"perplexity_ratio_{end}") for end in _ENDS)
+        damage.hlines(shifts, least, most, **faint)
+        low, high = (column(own, f"difference_{end}", 100) for end in _ENDS)
+        cost.vlines(column(own, "tokens"), low, high, **faint)
         for ax, name in (damage, "perplexity_ratio"), (cost, "tokens"):
             ax.plot(
                 column(own, name),

@@ -71,7 +71,10 @@ def _sentences(view: View, opening: str) -> Table:
         grid.add_row(*cells[hidden:])
 
     add(*(Text(name, "dim") for name in ("measured", "95%", "predicted", "", "")))
-    rejected = [[], *view.get("rejected", [[]] * len(view["sentences"]))]
+    rejected: list[list[tuple[str, float]]] = [
+        [],
+        *view.get("rejected", [[]] * len(view["sentences"])),
+    ]
     for step, text in enumerate([opening or "(the bare prompt)", *view["sentences"]]):
         measured, predicted, low, high = (
             view[name][step] for name in ("measured", "predicted", "low", "high")
