@@ -34,11 +34,11 @@ def measure(root, times):
     sizes = {name: PRESETS["demo"][name] * times for name in ("train", "val", "test", "resampled")}
     sources = {"model": root / "model", "behavior": root / "agreement.toml", "prompts": None}
     study = Study(root / f"x{times}", preset="demo", max_tokens=24, **sources, **sizes)
-    start = time.perf_counter()
+    start = time.process_time()
     study.run().save_html()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     prompts = sizes["train"] + sizes["val"] + sizes["test"]
-    print(f"{prompts} prompts: {time.perf_counter() - start:.1f} s, {peak:.0f} MB")
+    print(f"{prompts} prompts: {time.process_time() - start:.1f} CPU s, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

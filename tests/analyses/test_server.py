@@ -155,7 +155,7 @@ def test_a_scaffolds_odds_are_the_same_on_the_server(tmp_path, toy_model, toy_fo
     ):
         logits = toy_model(torch.tensor([trace.prompt_ids + trace.response_ids[:-1]]))[0, -1]
         pair = logits[toy_model.tokenizer.convert_tokens_to_ids([" yes", " no"])]
-        assert trace.odds == pytest.approx(float(pair.softmax(0)[0]), abs=1e-4)
+        assert trace.odds == pytest.approx(pair.softmax(0)[0].item(), abs=1e-4)
 
 
 def test_the_wrong_server_is_refused(tmp_path, small, toy_folder, random_folder, serve):
