@@ -1,4 +1,4 @@
-"""What a probe has to beat, and the error that no probe can get under."""
+"""What a probe has to beat."""
 
 from dataclasses import replace
 
@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
-from scipy.stats import binom
 from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
+from analyses.noise_floor import noise_floor
 from analyses.sweep import in_memory
 from interp.activations import Activations
-from interp.labels import final_answer_rows, labelled, response_ids
+from interp.labels import labelled, response_ids
 from interp.logistic import Examples
-from interp.probe_fit import fit_linear, fit_probe, fitting_rows, validation_rows
+from interp.probe_fit import examples_of, fit_linear, fit_probe, fitting_rows, validation_rows
 from interp.probes import Probe
-from interp.scores import Row, Scorer, part_masks
+from interp.scores import Row, Scorer
 
 _VOCABULARY = 2000
 
@@ -82,8 +82,7 @@ def bag_of_words(
         return torch.from_numpy(used).float()
 
     def examples(rows: pd.DataFrame, keep: np.ndarray) -> Examples:
-        labels, weights = (torch.tensor(rows[c].to_numpy("float32")) for c in ("label", "weight"))
-        return Examples(used_so_far(rows), labels, weights).take(torch.from_numpy(keep))
+        return examples_of(used_so_far(rows), rows).take(torch.from_numpy(keep))
 
     fitting = examples(train, fitting_rows(train))
     checking = examples(val, validation_rows(val, "prediction"))
@@ -94,42 +93,6 @@ def bag_of_words(
     fitted, _, _ = fit_linear(fitting, checking)
     logits = used_so_far(test).sub_(mean) @ fitted["weight"] + fitted["bias"]
     return logits.double().sigmoid().numpy()
-
-
-def noise_floor(rows: pd.DataFrame) -> dict[str, Row]:
-    """By part, the MAE and Brier score that the true probabilities would get on these labels.
-
-    Empty unless the labels are means of 0/1 rollouts. The noise in a mean of odds is smaller,
-    by an amount that its total does not reveal.
-    """
-    total, count, label = (rows[name].to_numpy(float) for name in ("total", "count", "label"))
-    noisy = labelled(rows) & ~(final_answer_rows(rows) & (count == 1))
-    total_is_whole = np.allclose(total[noisy], total[noisy].round(), rtol=0, atol=1e-9)
-    label_is_mean = np.allclose(label[noisy] * count[noisy], total[noisy])
-    if not (total_is_whole and label_is_mean and np.any(count[noisy] > 1)):
-        return {}
-    floors = {}
-    for part, mask in part_masks(rows).items():
-        if mask.any():
-            errors = _expected_errors(total[mask & noisy].round(), count[mask & noisy])
-            floors[part] = dict(zip(("mae", "brier"), (errors / mask.sum()).tolist(), strict=True))
-    return floors
-
-
-def _expected_errors(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Summed absolute and squared noise, under the spread of probabilities that EM finds."""
-    if not len(total):
-        return np.zeros(2)
-    pairs, repeats = np.unique(np.stack([total, count], axis=1), axis=0, return_counts=True)
-    grid = np.linspace(0, 1, 101)
-    likelihood = binom.pmf(pairs[:, :1], pairs[:, 1:], grid)
-    prior = np.ones(len(grid))
-    for _ in range(500):
-        posterior = likelihood * prior
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        prior = repeats @ posterior
-    gaps = np.abs(pairs[:, :1] / pairs[:, 1:] - grid)
-    return np.array([repeats @ (posterior * gaps**power).sum(axis=1) for power in (1, 2)])
 
 
 def _shuffled(activations: Activations, rng: np.random.Generator) -> Activations:

@@ -15,7 +15,7 @@ from interp.activations import Activations
 from interp.errors import ForelensError
 from interp.labels import labelled
 from interp.logistic import Examples
-from interp.probe_fit import fit_linear, standardise, validation_rows
+from interp.probe_fit import examples_of, fit_linear, standardise, validation_rows
 from interp.probes import Probe
 from interp.sae import BATCH_ROWS, SparseAutoencoder
 from interp.scores import Row, Scorer
@@ -152,8 +152,7 @@ def _rank(
 def _examples(
     features: sparse.csr_array, rows: pd.DataFrame, keep: np.ndarray, columns: np.ndarray
 ) -> Examples:
-    labels, weights = (torch.tensor(rows[c].to_numpy("float32")[keep]) for c in ("label", "weight"))
-    return Examples(torch.from_numpy(features[keep][:, columns].toarray()), labels, weights)
+    return examples_of(torch.from_numpy(features[keep][:, columns].toarray()), rows[keep])
 
 
 def _fit_sparse(train: Examples, val: Examples) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -34,6 +34,7 @@ _ROW_COLUMNS = [
     "text",
     "total",
     "count",
+    "variance",
     "exact",
     "outcome",
     "grade",
@@ -163,13 +164,13 @@ class Run:
                 # A prompt's responses share the rollouts from the bare prompt.
                 key = trace.key if step else first[trace.prompt]
                 own = rollouts.get((key, step), {}) if key in resampled else {}
-                total, count = _measured(trace, step, own, self.settings.rollouts)
+                measured = _measured(trace, step, own, self.settings.rollouts)
                 where = trace.prompt, group, trace.response, step, part, text
                 # After a scaffold's last sentence only its lead-in is left, so the odds are known.
                 exact = trace.odds is not None and step == trace.reasoning_sentences
-                rows.append((*where, total, count, exact, trace.value, trace.grade))
+                rows.append((*where, *measured, exact, trace.value, trace.grade))
         return pd.DataFrame(rows, columns=_ROW_COLUMNS).astype(
-            {"outcome": float, "grade": float, "total": float}
+            {"outcome": float, "grade": float, "total": float, "variance": float}
         )
 
     def result(self, stage: str) -> dict[str, Any] | None:
@@ -190,15 +191,17 @@ class Run:
 
 def _measured(
     trace: Trace, step: int, rollouts: dict[int, Rollout], nominal: int
-) -> tuple[float, int]:
+) -> tuple[float, int, float]:
+    """The total, count and variance of a prefix's rollouts."""
     whole = step == len(trace.sentences) > 0
     if trace.published:
         count = 1 if whole else nominal
-        return trace.published["measured"][step] * count, count
+        return trace.published["measured"][step] * count, count, np.nan
     if whole:  # nothing is left to resample: the response's own grade is its future
-        return (0.0, 0) if trace.grade is None else (trace.grade, 1)
+        return (0.0, 0, np.nan) if trace.grade is None else (trace.grade, 1, np.nan)
     values = [one.value for _, one in sorted(rollouts.items()) if one.value is not None]
-    return float(np.sum(values)), len(values)
+    variance = float(np.var(values, ddof=1)) if len(values) > 1 else np.nan
+    return float(np.sum(values)), len(values), variance
 
 
 def as_record(sample: Outcome) -> dict[str, Any]:

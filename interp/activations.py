@@ -28,6 +28,7 @@ class Activations:
     part            prompt (step 0), early, middle, late or answer
     text            the prefix's last sentence; empty at step 0
     total, count    sum and number of the grades of its rollouts; count is 0 if it has none
+    variance        the unbiased variance of those grades; NaN where it is not known
     exact           whether their mean is free of noise
     grade           the response's drawn grade; NaN if ungradable
     outcome         the response's own grade (its odds under a scaffold); NaN if ungradable

@@ -100,7 +100,10 @@ def read_examples(activations: Activations, layer: int, keep: np.ndarray) -> Exa
     inputs = activations.layer(layer).detach().cpu().index_select(0, torch.from_numpy(index))
     if not inputs.sum().isfinite():
         raise ForelensError(f"The activations at layer {layer} hold NaN or infinity.")
-    rows = activations.rows.iloc[index]
+    return examples_of(inputs, activations.rows.iloc[index])
+
+
+def examples_of(inputs: Float[Tensor, "row dim"], rows: pd.DataFrame) -> Examples:
     labels, weights = (torch.tensor(rows[name].to_numpy("float32")) for name in ("label", "weight"))
     return Examples(inputs, labels, weights)
 

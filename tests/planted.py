@@ -43,6 +43,7 @@ def planted_rows(seed: int, prompts: int = 30, responses: int = 6, rollouts: int
                         "text": f" Sentence {step} of many." if step else "",
                         "total": float(rng.binomial(count, truth) if step else shared),
                         "count": count,
+                        "variance": np.nan,
                         "outcome": grade,
                         "grade": grade,
                         "truth": truth,
@@ -81,6 +82,7 @@ def trace_rows(totals, count: int, outcome: float = np.nan) -> pd.DataFrame:
             "text": "",
             "total": totals.ravel(),
             "count": count,
+            "variance": np.nan,
             "outcome": outcome,
             "grade": outcome,
         }

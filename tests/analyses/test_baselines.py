@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from analyses.baselines import bag_of_words, baseline_rows, noise_floor
+from analyses.baselines import bag_of_words, baseline_rows
+from analyses.noise_floor import noise_floor
 from interp.labels import label_rows
 from interp.probe_fit import fit_probe
 from tests.planted import splits, trace_rows
@@ -43,7 +44,19 @@ def test_the_noise_floor_at_even_odds():
     assert floor == pytest.approx({"mae": 0.123, "brier": 0.025}, abs=0.004)
 
 
-def test_no_floor_where_labels_are_not_means_of_coin_flips():
+@pytest.mark.parametrize("rollouts", [3, 10])
+def test_the_noise_floor_of_a_scaffolds_odds(rollouts):
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0.2, 0.8, (100, 50))
+    odds = rng.beta(3 * truth, 3 * (1 - truth), (rollouts, *truth.shape))
+    rows = trace_rows(odds.sum(0), rollouts).assign(variance=odds.var(0, ddof=1).ravel())
+    noise = odds.mean(0) - truth
+    assert noise_floor(label_rows(rows, "resampled"))["all"] == pytest.approx(
+        {"mae": np.abs(noise).mean(), "brier": (noise**2).mean()}, rel=0.05
+    )
+
+
+def test_no_floor_where_the_noise_is_not_known():
     assert noise_floor(label_rows(trace_rows([4.2, 5.1], 10), "resampled")) == {}
     assert noise_floor(label_rows(TEST.rows, "smoothed")) == {}
     assert noise_floor(label_rows(TEST.rows, "outcome")) == {}
