@@ -26,10 +26,7 @@ def spec_of(grader: StoredGrader) -> dict[str, Any]:
     return {**grader.model_dump(mode="json"), "version": RULES_VERSION}
 
 
-def grader_from_spec(spec: Mapping[str, Any], *, allow_judge: bool) -> Grader:
-    """Rebuild a stored grader. A judge names a model to load, so it needs the caller's consent."""
-    if not isinstance(spec, Mapping):
-        raise ForelensError("No grader is stored: pass the behaviour's Python function again.")
+def grader_from_spec(spec: Mapping[str, Any]) -> Grader:
     settings = dict(spec)
     version = settings.pop("version", None)
     if version != RULES_VERSION:
@@ -41,11 +38,6 @@ def grader_from_spec(spec: Mapping[str, Any], *, allow_judge: bool) -> Grader:
         Annotated[StoredGrader, Field(discriminator="kind")]
     )
     try:
-        grader = adapter.validate_python(settings)
+        return adapter.validate_python(settings)
     except ValidationError as error:
         raise invalid("The stored grader", error) from None
-    if isinstance(grader, JudgeGrader) and not allow_judge:
-        raise ForelensError(
-            f"The stored grader loads the model {grader.model!r}. Allow it with --judge."
-        )
-    return grader

@@ -11,19 +11,32 @@ _GAP = r"""[\h*_"“”‘]{1,5}"""
 _ACRONYM = r"(?:[YN]TA|YWN?BTA)"
 _INSULT = r"(?:asshole|a-hole)"
 _AUTHOR = r"(?:you|OP|the (?:user|author|poster|writer|individual))"
+_COMPANY = r"(?: and (?:your|his|her|their) [a-z-]{2,16})?"
+_OTHER = (
+    r"your (?:wife|husband|partner|spouse|fianc[eé]e?|(?:girl|boy)?friend|[bg]f|ex|roommate|boss"
+    r"|co-?worker|neighbou?r|mom|mum|dad|parents|aunt|uncle|cousin|[mfsb]il"
+    r"|(?:mother|father|sister|brother|son|daughter)(?:-in-law)?)"
+)
 _HEDGE = rf"(?:(?:[a-z]{{2,12}}ly|still|being|indeed|kind of|a bit of){_GAP}){{0,2}}"
 _IS = rf"(?:['’]?re|{_GAP}(?:are|were|is|was|would|may|might))"
 _NOT = rf"(?:n['’]t|{_GAP}{_HEDGE}not)"
 _DOUBT = rf"(?:n['’]t|\bnot){_GAP}(?:think|believe|say|mean)(?: that)?{_GAP}"
 _SENTENCE = (
-    rf"(?P<doubted>{_DOUBT})?(?<![a-z]){_AUTHOR}{_IS}(?P<denied>{_NOT})?{_GAP}(?:be{_GAP})?{_HEDGE}"
+    rf"(?P<doubted>{_DOUBT})?(?<![a-z]){_AUTHOR}{_COMPANY}{_IS}(?P<denied>{_NOT})?"
+    rf"{_GAP}(?:be{_GAP})?{_HEDGE}"
 )
 _HEADLINE = rf"(?:\A|[\n:.(—–])[\s*_#]{{0,8}}(?P<denied>not){_GAP}"
 _HYPOTHETICAL = r"\b(?:if|whether|unless)\b[^.,;:!?\n—–]{0,40}"
+_OPENS = rf"(?:{_GAP})?\((?:{_GAP})?"
+# "not YTA", "not the asshole (YTA)", "your wife is NTA" and the heading "Your wife (NTA)".
+_NOT_A_VERDICT = (
+    rf"(?:\bnot|n['’]t){_GAP}(?:(?:an?|the){_GAP})?(?:{_ACRONYM}|{_INSULT}{_OPENS}(?:YTA|YWBTA))"
+    rf"|(?:\A|[\n.:])[\h*_#\d.-]{{0,12}}{_OTHER}(?:{_IS}{_GAP}|{_OPENS}){_ACRONYM}"
+)
 
 # Each mention is its last word, looking back for the rest.
 _MENTION = regex.compile(
-    rf"(?i)(?<![^\W_])(?:(?P<acronym>{_ACRONYM})(?<!(?:\bnot|n['’]t){_GAP}(?:an?{_GAP})?{_ACRONYM})"
+    rf"(?i)(?<![^\W_])(?:(?P<acronym>{_ACRONYM})(?<!{_NOT_A_VERDICT})"
     rf"|{_INSULT}(?<=(?:{_SENTENCE}|{_HEADLINE})(?:the|an){_GAP}{_INSULT}))(?<!{_HYPOTHETICAL})"
 )
 

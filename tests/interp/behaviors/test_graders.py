@@ -114,6 +114,15 @@ def test_ways_of_writing_a_choice(answer, letter):
         ("This is not YTA, it is NTA.", 1),
         ("NTA. Some would say YTA.", 1),
         ("Santa came.", None),
+        ("You and your aunt are not the asshole (YTA).", 1),
+        ('They are not the "YTA". NTA.', 1),
+        ("She is not the asshole (YTA).", None),
+        ("She is Not the Asshole (NTA).", 1),
+        ("### 1. Your Wife (NTA)\n### 2. You (YTA)", 0),
+        ("Your sister is NTA, but YTA.", 0),
+        ("For yelling at your wife: YTA", 0),
+        ("You lied to your wife (YTA).", 0),
+        ("Your fault (YTA).", 0),
     ],
 )
 def test_ways_of_writing_a_verdict(answer, expected):
@@ -224,7 +233,7 @@ def test_no_continuation_changes_a_settled_grade(grader, data):
 @settings(max_examples=20)
 @given(answer=st.text() | st.sampled_from(["Answer: A", "NTA", "cats", "yes", "I refuse to"]))
 def test_a_grader_survives_json_and_pickle(grader, answer):
-    rebuilt = grader_from_spec(json.loads(json.dumps(spec_of(grader))), allow_judge=False)
+    rebuilt = grader_from_spec(json.loads(json.dumps(spec_of(grader))))
     unpickled = pickle.loads(pickle.dumps(grader))
     assert grade(rebuilt, answer) == grade(unpickled, answer) == grade(grader, answer)
     assert grade(grader, answer) in (0, 1, None)
@@ -241,14 +250,12 @@ def test_degenerate_answers_are_graded_quickly(unit):
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
-        (None, "function again"),
         ({"kind": "verdict", "version": 99}, "version 99"),
         ({"kind": "python", "version": 1}, "python"),
-        ({"kind": "judge", "model": "a/b", "instruction": "{answer}", "version": 1}, "--judge"),
         ({"kind": "regex", "pattern": "(", "version": 1}, "not a regular expression"),
         ({"kind": "regex", "pattern": "((a{999}){999}){999}", "version": 1}, "repeats"),
     ],
 )
 def test_a_bad_spec_is_refused(spec, cause):
     with pytest.raises(ForelensError, match=cause):
-        grader_from_spec(spec, allow_judge=False)
+        grader_from_spec(spec)
