@@ -9,8 +9,6 @@ from analyses.trajectories import COMMITTED, trajectory
 from interp.intervals import binomial_interval, mean_interval
 from interp.labels import last_rows
 
-__all__ = ["behavior_distribution", "trajectory"]
-
 _PARTS = ("prompt", "early", "middle", "late", "answer")
 _HISTOGRAM_BINS = 10
 

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from analyses.opening import OpenRun
 from analyses.run import SAMPLE_FOLDERS
 from interp.errors import ForelensError
 from interp.run_folder import DamagedFile, digest
 from interp.trace import graded
-
-if TYPE_CHECKING:
-    pass
 
 
 class GradedRun(OpenRun):
@@ -23,6 +20,8 @@ class GradedRun(OpenRun):
     @contextmanager
     def working(self) -> Iterator[None]:
         """Holds the folder's lock, with damaged parts set aside and the rest graded."""
+        if not self.folder.held:
+            self._check_live_model()
         with self.folder.writing():
             if digest(self.folder.manifest()) != digest(self.manifest):
                 raise ForelensError(

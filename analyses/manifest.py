@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from datetime import date
 from importlib.metadata import version
+from math import dist, hypot
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,7 @@ from interp.run_folder import FORMAT_VERSION, RunFolder, digest
 LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 # These say where the behaviour comes from. Moving a file is fine, so its content is what is held.
 BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "judge")
+_SAME_HOOKS = 0.05  # as a share of their effect, which leaves room for rounding
 
 
 class _Behavior(BaseModel):
@@ -33,6 +35,7 @@ class _Model(BaseModel):
     template: str
     layers: int
     d_model: int
+    hook_effect: list[float] = []
 
 
 class _Splits(BaseModel):
@@ -88,10 +91,8 @@ def describe_behavior(behavior: Behavior) -> dict[str, Any]:
 
 
 def describe_model(described: dict[str, Any]) -> dict[str, Any]:
-    kept = {
-        name: described[name] for name in ("name", "revision", "hub_commit", "layers", "d_model")
-    }
-    return kept | {"template": digest(described["template"])}
+    kept = ("name", "revision", "hub_commit", "hook_effect", "layers", "d_model")
+    return {name: described[name] for name in kept} | {"template": digest(described["template"])}
 
 
 def new_manifest(settings: Settings, behavior: Behavior) -> dict[str, Any]:
@@ -153,6 +154,12 @@ def check_model(stored: dict[str, Any], described: dict[str, Any]) -> None:
         raise changed("model", *(f"{one['name']} ({one['revision']})" for one in (stored, found)))
     if found["template"] != stored["template"]:
         raise changed("chat template", stored["template"], found["template"])
+    before, now = stored.get("hook_effect", []), found["hook_effect"]
+    if len(before) != len(now) or dist(before, now) > _SAME_HOOKS * hypot(*before):
+        raise ForelensError(
+            "The model's hooks do not change its output as they did when this run was sampled. "
+            "Put them back as they were, or use a new folder."
+        )
 
 
 def check_behavior(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from analyses import manifest as manifests
 from analyses.crew import Crew, OneProcess
@@ -15,9 +15,6 @@ from analyses.splits import SPLITS
 from interp.behaviors import Behavior, Grader, JudgeGrader, Prompt, Scaffold, grader_from_spec
 from interp.errors import ForelensError
 from interp.run_folder import MANIFEST, RunFolder, digest, part_bytes
-
-if TYPE_CHECKING:
-    pass
 
 
 class _AbsentFunction:
@@ -178,6 +175,11 @@ class OpenRun(Run):
         assert self._crew is not None
         return self._crew if self._prepared else self._prepare(self._crew)
 
+    def _check_live_model(self) -> None:
+        """A model in this process may have been hooked or edited since it was last used."""
+        if isinstance(self._crew, OneProcess):
+            manifests.check_model(self.manifest["model"], self._crew.describe())
+
     def _prepare(self, crew: Crew) -> Crew:
         prompts = [] if self.imported else [p for split in SPLITS for p in self.prompts(split)]
         crew.prepare(self.settings, self.behavior, prompts)
@@ -189,7 +191,7 @@ class OpenRun(Run):
         """As the workers need it: with no prompts, and none of the user's code."""
         stored = self.manifest["behavior"]
         spec, frame = stored["grader"], stored["scaffold"]
-        grader = grader_from_spec(spec, allow_judge=True) if spec else _AbsentFunction()
+        grader = grader_from_spec(spec) if spec else _AbsentFunction()
         scaffold = Scaffold(**frame | {"words": tuple(frame["words"])}) if frame else None
         return Behavior(stored["name"], stored["meaning"], (), grader, scaffold, spec)
 

@@ -16,6 +16,7 @@ from interp.chat import Chat, Decoding, chat_template
 from interp.engine import Engine
 from interp.engine.requests import Program, Sampler
 from interp.errors import ForelensError
+from interp.hook_effect import hook_effect
 from interp.model import load_model, model_id
 from interp.reading import read_positions, tokenize_sentences
 from interp.rollouts import Task, TraceResiduals, read_residuals, resample, sample, tagged
@@ -53,6 +54,7 @@ class Worker:
             "name": identity.name,
             "revision": identity.revision,
             "hub_commit": getattr(self.model.original_model.config, "_commit_hash", None),
+            "hook_effect": hook_effect(self.model),
             "dtype": str(cfg.dtype).removeprefix("torch."),
             "layers": cfg.n_layers,
             "d_model": cfg.d_model,

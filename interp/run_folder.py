@@ -44,6 +44,11 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / MANIFEST).exists()
 
+    @property
+    def held(self) -> bool:
+        """Whether this object is inside `writing`."""
+        return self._lock.is_locked
+
     def file(self, *names: str) -> Path:
         """A path that stays inside the folder, whatever links someone else's run holds."""
         path = self.path.joinpath(*names)

@@ -1,5 +1,6 @@
 """A policy is how a response is produced. One engine and one grader serve them all."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,12 +24,12 @@ def sign_of(direction: str) -> int:
     return DIRECTIONS[direction]
 
 
-class Policy:
+class Policy(ABC):
     """Plain sampling, which each way of steering changes in part."""
 
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """`method`, `direction`, a `setting` in words, and all else that decides the responses."""
-        return {"method": "unsteered", "direction": None, "setting": ""}
 
     @property
     def read_layers(self) -> tuple[int, ...]:
@@ -39,7 +40,7 @@ class Policy:
         """How many rows of the batch one response takes."""
         return 1
 
-    def check(self, model: ModelId) -> None:
+    def check(self, model: ModelId) -> None:  # noqa: B027
         """Refuse a probe or vector that was made on another model."""
 
     def reword(self, prompt: Prompt) -> Prompt:
@@ -64,6 +65,9 @@ def rescored(task: Task, traces: list[Trace]) -> Program[list[Trace]]:
 
 class Unsteered(Policy):
     """The model as it is."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"method": "unsteered", "direction": None, "setting": ""}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analyses.distribution import behavior_distribution, trajectory
+from analyses.distribution import behavior_distribution
+from analyses.trajectories import trajectory
 from tests.planted import planted_rows, trace_rows
 
 

@@ -129,6 +129,40 @@ def test_another_model_is_refused_and_a_moved_one_is_not(
     assert len(Study(copied, moved, responses=5).traces("val")) == 20
 
 
+def scale(model, factor):
+    return model.hooks([("blocks.1.hook_resid_post", lambda x, hook: x + factor * x.roll(1, -1))])
+
+
+def test_a_model_that_was_hooked_or_edited_gets_no_stale_results(copied, toy_folder):
+    model = load_model(toy_folder, "cpu")
+    study, seen = Study(copied, model), []
+    before = study.traces("val")
+    with model.hooks([("blocks.1.hook_resid_post", lambda x, hook: seen.append(1))]):
+        assert study.traces("val") == before
+        count = len(seen)
+        model(torch.tensor([[1]]))
+        assert len(seen) == count + 1
+    with scale(model, 1), pytest.raises(ForelensError, match="hooks"):
+        study.traces("val")
+    assert study.traces("val") == before
+    model.blocks[0].mlp.out.weight.data *= 0
+    with pytest.raises(ForelensError, match="sampled with model"):
+        study.traces("val")
+
+
+def test_a_run_on_a_hooked_model_needs_those_hooks(tmp_path, small, toy_model):
+    settings = small | {"model": toy_model}
+    with scale(toy_model, 1):
+        hooked = Study(tmp_path / "hooked", **settings).traces("val")
+    assert hooked != Study(tmp_path / "plain", **settings).traces("val")
+    with pytest.raises(ForelensError, match="hooks"):
+        Study(tmp_path / "hooked", responses=5).traces("val")
+    with scale(toy_model, 2), pytest.raises(ForelensError, match="hooks"):
+        Study(tmp_path / "hooked", toy_model)
+    with scale(toy_model, 1):
+        assert len(Study(tmp_path / "hooked", toy_model, responses=5).traces("val")) == 20
+
+
 def test_grading_again_samples_nothing(tmp_path, small, monkeypatch):
     path = tiny.write_toy_behavior(tmp_path)
     before = Study(tmp_path / "run", **small | {"behavior": path}).traces("train")
