@@ -152,7 +152,9 @@ def _extra_arms(study: "Study", chosen: dict[tuple[str, str], Arm]) -> list[Arm]
         policies += [policy for name, policy in extras.items() if _wanted(study, name)]
     order = ["fpcg-adaptive", "hybrid", "best-of-n", "instruction"]
     policies.sort(key=lambda policy: order.index(policy.describe()["method"]))
-    policies += [replace(fpcg, target=target) for target in settings.targets]
+    if settings.targets:
+        aimed = replace(fpcg, probe=study.calibrated_probe())
+        policies += [replace(aimed, target=target) for target in settings.targets]
     if _wanted(study, "project-out"):
         policies.append(ProjectOut(vector.vector))
     if _wanted(study, "random-candidate"):

@@ -127,7 +127,7 @@ class Commands:
         if (candidates is not None or adaptive) and not direction and target is None:
             raise ForelensError("Choosing among candidates needs --direction or --target.")
         study = self._study(dir, hardware)
-        policy = study.chosen_probe()
+        policy = study.chosen_probe() if target is None else study.calibrated_probe()
         if direction or target is not None:
             count = max(study.settings.candidates) if candidates is None else candidates
             policy = FPCG(policy, direction or "toward", count, adaptive, target)

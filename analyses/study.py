@@ -13,6 +13,7 @@ from analyses.sampling import Sampling
 from analyses.splits import SPLITS
 from interp.activations import Activations
 from interp.behaviors import Prompt
+from interp.calibration import calibrated
 from interp.errors import ForelensError
 from interp.labels import with_labels
 from interp.probes import Probe
@@ -136,6 +137,11 @@ class Study(Sampling):
     def chosen_probe(self, kind: str | None = None) -> Probe:
         """The linear, mlp, detection or sae probe at the layer that did best on validation."""
         return probing.chosen_probe(self, kind or self.settings.probe)
+
+    def calibrated_probe(self) -> Probe:
+        """The chosen probe, rescaled on validation so that FPCG can aim it at a rate."""
+        probe = self.chosen_probe()
+        return calibrated(probe, self.activations("val", [probe.layer]))
 
     def feature_vector(self) -> Vector:
         """The decoder direction of the top prediction feature, pointed toward the behaviour."""
