@@ -59,11 +59,20 @@ def best_row(data: Data, kind: str, part: str) -> Row | None:
 
 
 def probes_and_baselines(data: Data) -> list[tuple[str, Row]]:
-    best = ((kind, best_row(data, kind, "all")) for kind in data["best_layer"])
+    shape, best = data["settings"]["architectures"][0], data["best_layer"]
+    # Most layers detect an answer, so detection's own layer is nearly a tie, and may be a weak
+    # rival. It is also shown at prediction's layer.
+    sites = dict.fromkeys(
+        (kind, layer) for kind in best for layer in (best["prediction"], best[kind])
+    )
+    probes = (
+        find(data["probes"], kind=kind, architecture=shape, layer=layer, part="all")
+        for kind, layer in sites
+    )
     rivals = [
         (BASELINES[row["baseline"]], row) for row in data["baselines"] if row["part"] == "all"
     ]
-    return [(f"{kind}, layer {row['layer']}", row) for kind, row in best if row] + rivals
+    return [(f"{row['kind']}, layer {row['layer']}", row) for row in probes if row] + rivals
 
 
 def imported_scores(data: Data) -> list[tuple[str, Row]]:
