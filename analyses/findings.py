@@ -50,25 +50,25 @@ def find(rows: list[Row], **wanted: Any) -> Row | None:
     return next((row for row in rows if all(row.get(k) == v for k, v in wanted.items())), None)
 
 
-def best_row(data: Data, kind: str, part: str) -> Row | None:
-    """At the layer that validation chose."""
+def probe_row(data: Data, kind: str, layer: int | None) -> Row | None:
+    """The scores over all parts, for the architecture that chose the layers."""
     shape = data["settings"]["architectures"][0]
-    return find(
-        data["probes"], kind=kind, architecture=shape, layer=data["best_layer"].get(kind), part=part
-    )
+    return find(data["probes"], kind=kind, architecture=shape, layer=layer, part="all")
+
+
+def best_prediction(data: Data) -> Row | None:
+    """At the layer that validation chose."""
+    return probe_row(data, "prediction", data["best_layer"].get("prediction"))
 
 
 def probes_and_baselines(data: Data) -> list[tuple[str, Row]]:
-    shape, best = data["settings"]["architectures"][0], data["best_layer"]
+    best = data["best_layer"]
     # Most layers detect an answer, so detection's own layer is nearly a tie, and may be a weak
     # rival. It is also shown at prediction's layer.
     sites = dict.fromkeys(
         (kind, layer) for kind in best for layer in (best["prediction"], best[kind])
     )
-    probes = (
-        find(data["probes"], kind=kind, architecture=shape, layer=layer, part="all")
-        for kind, layer in sites
-    )
+    probes = (probe_row(data, kind, layer) for kind, layer in sites)
     rivals = [
         (BASELINES[row["baseline"]], row) for row in data["baselines"] if row["part"] == "all"
     ]
@@ -108,7 +108,7 @@ def about_layers(data: Data) -> str:
 
 
 def about_baselines(data: Data) -> str:
-    probe = best_row(data, "prediction", "all")
+    probe = best_prediction(data)
     rivals = [
         r
         for r in data["baselines"]
