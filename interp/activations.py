@@ -1,20 +1,40 @@
-"""Residuals at sentence ends, with what is known about each row."""
+"""Activations of sentences, with what is known about each row."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import ForelensError, unknown
-from interp.site import ModelId, Site
+from interp.pools import get_pool, pool_rows
+from interp.site import ModelId, Site, Tap
+from interp.stats.rows import in_part
+from interp.stats.scores import Scorer
 
-if TYPE_CHECKING:
-    from interp.probes import Probe
+
+class Predictor(Protocol):
+    def predict(self, activations: "Activations") -> Float[np.ndarray, " row"]: ...
+
+
+@runtime_checkable
+class Classifier(Protocol):
+    """As in scikit-learn."""
+
+    def fit(self, inputs: Any, targets: Any, /) -> Any: ...
+
+    def predict(self, inputs: Any, /) -> Any: ...
+
+
+class _Selection(NamedTuple):
+    """A pool looks back at rows that a selection may have left out."""
+
+    steps: Int[np.ndarray, " stored"]
+    kept: Int[np.ndarray, " row"]
 
 
 @dataclass(frozen=True)
@@ -28,29 +48,43 @@ class Activations:
     part            prompt (step 0), early, middle, late or answer
     text            the prefix's last sentence; empty at step 0
     total, count    sum and number of the grades of its rollouts; count is 0 if it has none
+    drawn, tokens   how many rollouts were drawn, graded or not, and the tokens that they took
     variance        the unbiased variance of those grades; NaN where it is not known
     exact           whether their mean is free of noise
     grade           the response's drawn grade; NaN if ungradable
     outcome         the response's own grade (its odds under a scaffold); NaN if ungradable
+    forced          the forced answer: the odds of grade 1 if the reasoning stopped here, or NaN
     label, weight   what a probe is fitted to or scored against; NaN and 0 where there is none
     """
 
     rows: pd.DataFrame
     layers: tuple[int, ...]
     model: ModelId
-    read_layer: Callable[[int], Float[Tensor, "row d_model"]]
+    read: Callable[[Tap], Float[Tensor, "stored d_model"]]  # before any selection or pool
+    pool: str = "last"
+    hook: str = "resid_post"
+    _selection: _Selection | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def site(self, layer: int) -> Site:
-        return self.model.site(layer)
+        return self.model.site(layer, self.hook)
 
     def layer(self, layer: int) -> Float[Tensor, "row d_model"]:
         """One layer, in float32."""
         if layer not in self.layers:
             raise ForelensError(f"Layer {layer} is not among these layers: {list(self.layers)}.")
-        return self.read_layer(layer).float()
+        ends = self.read(get_pool(self.pool).tap(layer, self.hook)).float()
+        if self._selection is None:
+            return pool_rows(self.pool, ends, self.rows["step"].to_numpy())
+        steps, kept = self._selection
+        return pool_rows(self.pool, ends, steps)[torch.from_numpy(kept)]
+
+    def pooled(self, pool: str) -> "Activations":
+        """The same rows under another pool: `last`, `mean`, `running` or `both`."""
+        get_pool(pool)
+        return replace(self, pool=pool)
 
     @property
     def values(self) -> Float[Tensor, "row layer d_model"]:
@@ -62,11 +96,9 @@ class Activations:
         index = np.flatnonzero(np.asarray(keep))
         if len(index) == len(self):
             return self
-        return replace(
-            self,
-            rows=self.rows.iloc[index].reset_index(drop=True),
-            read_layer=lambda layer: self.read_layer(layer)[torch.from_numpy(index)],
-        )
+        steps, kept = self._selection or (self.rows["step"].to_numpy(), np.arange(len(self)))
+        rows = self.rows.iloc[index].reset_index(drop=True)
+        return replace(self, rows=rows, _selection=_Selection(steps, kept[index]))
 
     def where(self, **wanted: Any) -> "Activations":
         """The rows whose columns hold the given value, or one of several: `part="answer"`."""
@@ -77,23 +109,33 @@ class Activations:
             several = isinstance(value, Collection) and not isinstance(value, str)
             values = list(value) if several else [value]
             if column == "part":
-                values = [part for name in values for part in _parts_named(name)]
-            keep &= self.rows[column].isin(values).to_numpy()
+                keep &= in_part(self.rows, *values)
+            else:
+                keep &= self.rows[column].isin(values).to_numpy()
         return self.select(keep)
 
-    def score(self, **probes: "Probe") -> pd.DataFrame:
-        """Each named probe's metrics on these rows, by part."""
-        from interp.scores import score_probes
+    def score(self, layer: int | None = None, **probes: Predictor | Classifier) -> pd.DataFrame:
+        """Each named probe's metrics on these rows, by part.
 
-        return score_probes(self, probes)
+        A scikit-learn classifier does not know the `layer` that it was fitted on, so it is told.
+        """
+        scorer = Scorer(self.rows)
+        return pd.DataFrame(
+            {"probe": name, **row}
+            for name, probe in probes.items()
+            for row in scorer.score(self._predictions(probe, layer))
+        )
 
-
-_REASONING = ["early", "middle", "late"]
-_PARTS = ["prompt", *_REASONING, "answer"]
-
-
-def _parts_named(name: str) -> list[str]:
-    names = {part: [part] for part in _PARTS} | {"reasoning": _REASONING, "all": _PARTS}
-    if name not in names:
-        raise unknown("part", name, names)
-    return names[name]
+    def _predictions(
+        self, probe: Predictor | Classifier, layer: int | None
+    ) -> Float[np.ndarray, " row"]:
+        if not isinstance(probe, Classifier):
+            return probe.predict(self)
+        if layer is None and len(self.layers) > 1:
+            raise ForelensError("Give the layer that the classifier reads: score(layer=12, ...).")
+        inputs = self.layer(self.layers[0] if layer is None else layer).detach().cpu().numpy()
+        if list(getattr(probe, "classes_", [])) != [0, 1]:
+            raise ForelensError("Fit the classifier first, on the two classes 0 and 1.")
+        if hasattr(probe, "predict_proba"):
+            return probe.predict_proba(inputs)[:, 1].astype(float)
+        return probe.predict(inputs).astype(float)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from interp.behaviors.types import Grader, Prompt
-from interp.cursor import Cursor
+from interp.behaviors.graders import sentences_before_answer
+from interp.behaviors.types import Grader
+from interp.text.cursor import Cursor
+from interp.text.prompt import Prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class Outcome:
     tokens_spent: int  # sampled for it, rejected candidates included
     odds: float | None = None  # under a scaffold, the chance of the word graded 1
     grade: int | None = None
+    pending: bool = False  # saved, and not graded yet
 
     @property
     def value(self) -> float | None:
@@ -36,6 +39,8 @@ class Trace(Outcome):
     ends: list[int]  # how many response tokens there are at each sentence end
     sentences: list[str]
     answer_start: int | None  # in response tokens
+    # If it marks no reasoning: the sentences before it states an answer. It comes with the grade.
+    stated_after: int | None = None
     logprob: float = 0.0  # under the unsteered model, of the tokens that were drawn freely
     sampled: int = 0  # how many those are
     served: bool = False  # drawn by a vLLM server, from random numbers of its own
@@ -84,8 +89,12 @@ class Trace(Outcome):
 
     @property
     def parts(self) -> list[str]:
-        """The part of each prefix: the prompt, thirds of the reasoning, then the answer."""
-        count = self.reasoning_sentences
+        """The part of each prefix: the prompt, thirds of the reasoning, then the answer.
+
+        A response that marks no reasoning does it in its answer, until it states one.
+        """
+        unmarked = len(self.sentences) - 1 if self.stated_after is None else self.stated_after
+        count = self.reasoning_sentences or max(0, unmarked)
         thirds = [("early", "middle", "late")[(6 * i + 3) // (2 * count)] for i in range(count)]
         return ["prompt", *thirds, *["answer"] * (len(self.sentences) - count)]
 
@@ -102,13 +111,16 @@ OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 def graded(
     outcomes: Sequence[OutcomeT], prompts: Sequence[Prompt], grader: Grader
 ) -> list[OutcomeT]:
-    """Grade in one batch. Cut-off reasoning is never graded, and a scaffold grades itself."""
-    todo = [i for i, one in enumerate(outcomes) if one.answer is not None and one.odds is None]
+    """Grade in one batch. Cut-off reasoning is never graded."""
+    todo = [i for i, one in enumerate(outcomes) if one.answer is not None]
     answers = [outcomes[i].answer or "" for i in todo]
     grades = grader.grade([prompts[i] for i in todo], answers) if todo else []
     result = list(outcomes)
     for place, grade in zip(todo, grades, strict=True):
-        result[place] = replace(result[place], grade=grade)
+        one, found = result[place], dict[str, Any](grade=grade)
+        if isinstance(one, Trace) and not one.reasoning_sentences:
+            found["stated_after"] = sentences_before_answer(grader, prompts[place], one.sentences)
+        result[place] = replace(one, **found)
     return result
 
 
@@ -116,7 +128,9 @@ def grade_counts(outcomes: Iterable[Outcome]) -> Mapping[str, int]:
     """`truncated` answers reached the token limit and were graded as they stood."""
     counts = Counter({"graded": 0, "unparseable": 0, "cut_off": 0, "truncated": 0})
     for one in outcomes:
-        if one.grade is not None:
+        if one.pending:
+            counts["pending"] += 1
+        elif one.grade is not None:
             counts.update(graded=1, truncated=int(one.ended == "length"))
         else:
             counts["cut_off" if one.answer is None or one.ended == "length" else "unparseable"] += 1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import analyses
@@ -17,6 +18,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +52,8 @@ def toy_folder(request):
     """Trained once for each version of its recipe."""
     recipe = zlib.crc32(Path(tiny.__file__).read_bytes())
     folder = request.config.cache.mkdir(f"toy-{recipe}")
-    return folder if (folder / "tokenizer.json").exists() else tiny.train_toy(folder)
+    with FileLock(folder.with_suffix(".lock")):  # the tests run in several processes
+        return folder if (folder / "tokenizer.json").exists() else tiny.train_toy(folder)
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +86,12 @@ def small(toy_folder, toy_behavior):
     sizes = {"train": 12, "val": 4, "test": 5, "responses": 4, "rollouts": 3, "max_tokens": 20}
     steering = {"candidates": 3, "multipliers": "0.5,1", "steer_responses": 2, "sweep_responses": 1}
     sources = {"model": str(toy_folder), "behavior": str(toy_behavior), "date": "2026-01-01"}
-    return sources | sizes | steering | {"layers": "1,2", "sae_layers": 2, "part_rows": 24}
+    return (
+        sources
+        | sizes
+        | steering
+        | {"layers": "1,2", "sae_layers": 2, "part_rows": 24, "pool": "last"}
+    )
 
 
 @pytest.fixture(scope="session")

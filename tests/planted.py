@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit
 
 from interp.activations import Activations
-from interp.labels import with_labels
+from interp.probing.labels import with_labels
 from interp.site import ModelId
 
 MODEL = ModelId("planted/model", "abc123")
@@ -17,7 +17,7 @@ PREDICTION_AXIS, DETECTION_AXIS = 0, 1
 
 
 def from_tensors(rows: pd.DataFrame, layers: dict[int, torch.Tensor]) -> Activations:
-    return Activations(rows, tuple(layers), MODEL, layers.__getitem__)
+    return Activations(rows, tuple(layers), MODEL, lambda tap: layers[tap.layer])
 
 
 def planted_rows(seed: int, prompts: int = 30, responses: int = 6, rollouts: int = 10):

@@ -8,6 +8,8 @@ import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
+from tests.architectures import ARCHITECTURES
+
 TEMPLATE = (
     "{% for message in messages %}{{ message['content'] }}{% endfor %}"
     "{% if add_generation_prompt %}<think>{% endif %}"
@@ -20,29 +22,6 @@ SIZES = {
     "num_key_value_heads": 2,
     "head_dim": 8,
     "max_position_embeddings": 512,
-}
-_LINEAR_ATTENTION = {
-    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 2,
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 8,
-}
-_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-_WINDOWED = ["sliding_attention", "full_attention", "sliding_attention"]
-ARCHITECTURES = {
-    "llama": {},
-    "qwen2": {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 2},
-    "qwen3": {},
-    "qwen3_moe": _EXPERTS,
-    "gpt_oss": {"sliding_window": 7, "num_local_experts": 4, "num_experts_per_tok": 2},
-    "mistral": {"sliding_window": 40},
-    "smollm3": {"no_rope_layer_interval": 2},
-    "gemma2": {"sliding_window": 7, "attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
-    "gemma3_text": {"sliding_window": 7, "layer_types": _WINDOWED},
-    "gpt2": {},
-    "qwen3_next": _LINEAR_ATTENTION | _EXPERTS | {"shared_expert_intermediate_size": 16},
-    "qwen3_5_text": _LINEAR_ATTENTION,
 }
 
 

@@ -1,27 +1,31 @@
 """A behaviour graded by the user's own Python function."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
+from interp.behaviors.cells import MAX_ROWS, Row, column_key
+from interp.behaviors.graders.base import BaseGrader
 from interp.behaviors.prompts import prompt_from, read_prompt_rows, with_unique_ids
-from interp.behaviors.rows import MAX_ROWS, Row, column_key
 from interp.behaviors.scaffolds import checked_scaffold
-from interp.behaviors.types import Behavior, Grade, Prompt, Scaffold
+from interp.behaviors.types import Behavior, Grade
 from interp.errors import ForelensError
+from interp.text.prompt import Prompt, Scaffold
 
 
-@dataclass(frozen=True)
-class FunctionGrader:
+class FunctionGrader(BaseGrader):
     function: Callable[[Prompt, str], Grade]
+    grade_broken: bool = False
 
-    def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
-        pairs = zip(prompts, answers, strict=True)
-        return [_checked(self.function(prompt, answer)) for prompt, answer in pairs]
+    def skips(self, answer: str) -> bool:
+        return not self.grade_broken and super().skips(answer)
 
-    def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
-        return False
+    def grade_one(self, prompt: Prompt, answer: str) -> Grade:
+        return _checked(self.function(prompt, answer))
+
+    def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
+        first, second = (self.grade_one(prompt, scaffold.lead_in + word) for word in scaffold.words)
+        return first, second
 
 
 def _checked(grade: object) -> Grade:
@@ -37,13 +41,17 @@ def _checked(grade: object) -> Grade:
 def custom_behavior(
     name: str,
     meaning: str,
-    prompts: Iterable[str] | str | Path,
+    prompts: Iterable[str | list[dict[str, str]]] | str | Path,
     grader: Callable[[Prompt, str], Grade],
     scaffold: Scaffold | None = None,
     *,
     column: str | None = None,
+    grade_broken: bool = False,
 ) -> Behavior:
-    """`prompts` is the texts, or a file whose other columns become each prompt's `fields`."""
+    """`prompts` is texts or conversations, or a file whose other columns become `prompt.fields`.
+
+    `grader` sees no empty answer, loop or noise, unless `grade_broken`.
+    """
     if not name.strip() or not meaning.strip():
         raise ForelensError("A behaviour needs a name, and a meaning for the grade 1.")
     if not callable(grader):
@@ -55,13 +63,16 @@ def custom_behavior(
     found = with_unique_ids(prompt_from(row, column, _other_cells(row, column)) for row in rows)
     if scaffold is not None:
         checked_scaffold(scaffold, name)
-    return Behavior(name, meaning, found, FunctionGrader(grader), scaffold)
+    by_function = FunctionGrader(function=grader, grade_broken=grade_broken)
+    return Behavior(name, meaning, found, by_function, scaffold)
 
 
-def _rows_of(texts: Iterable[str]) -> list[Row]:
+def _rows_of(texts: Iterable[object]) -> list[Row]:
     listed = list(islice(texts, MAX_ROWS + 1))
-    if not 1 <= len(listed) <= MAX_ROWS or not all(isinstance(text, str) for text in listed):
-        raise ForelensError(f"Give from 1 to {MAX_ROWS:,} prompts, each a string.")
+    if not 1 <= len(listed) <= MAX_ROWS or not all(isinstance(text, str | list) for text in listed):
+        raise ForelensError(
+            f"Give from 1 to {MAX_ROWS:,} prompts, each a string or a list of messages."
+        )
     return [Row(f"Prompt {n}", {"prompt": text}) for n, text in enumerate(listed, 1)]
 
 

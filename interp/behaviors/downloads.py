@@ -15,13 +15,17 @@ TIMEOUT_SECONDS = 30
 class PublicFile:
     url: str
     checksum: str  # "sha256:..." or, where only that is published, "git:" and the blob's id
+    saved_as: str = ""  # where the address ends in a name that says too little
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.saved_as or self.url.rpartition("/")[2]
 
     def matches(self, path: Path) -> bool:
-        content = path.read_bytes()
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise ForelensError(f"Cannot read {path}: {error.strerror}.") from None
         if self.checksum.startswith("git:"):
             blob = b"blob %d\0" % len(content) + content
             return self.checksum == f"git:{hashlib.sha1(blob).hexdigest()}"

@@ -9,13 +9,20 @@ from interp.errors import ForelensError
 MEGABYTE = 2**20
 
 
-def read_text(path: Path, max_megabytes: int) -> str:
-    """UTF-8 text without its byte-order mark, and with every line ending as a line feed."""
+def check_size(path: Path, max_megabytes: int) -> None:
     try:
         if not path.is_file():
             raise ForelensError(f"There is no file {path}.")
         if path.stat().st_size > max_megabytes * MEGABYTE:
             raise ForelensError(f"{path} is over the limit of {max_megabytes:,} MB.")
+    except OSError as error:
+        raise ForelensError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path, max_megabytes: int) -> str:
+    """UTF-8 text without its byte-order mark, and with every line ending as a line feed."""
+    check_size(path, max_megabytes)
+    try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ForelensError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

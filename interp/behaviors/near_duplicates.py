@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from interp.behaviors.prompts import words_of
-from interp.behaviors.types import Prompt
+from interp.text.prompt import Prompt
 
 MIN_OVERLAP = 0.8  # shared word pairs, as a share of all the word pairs of two texts
 MAX_ALIKE = 50  # more look-alikes than this are a template, and one split cannot hold them all

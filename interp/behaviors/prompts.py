@@ -1,18 +1,24 @@
 """Rows into prompts, with ids and near-duplicate groups that follow from the content alone."""
 
+import ast
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from interp.behaviors.rows import Row, column_key, read_rows
-from interp.behaviors.types import Prompt
+from interp.behaviors.cells import Row, column_key
+from interp.behaviors.options import with_options
+from interp.behaviors.rows import read_rows
 from interp.errors import ForelensError
+from interp.text.prompt import Prompt
 
 TEXT_COLUMNS = ("prompt", "question", "text", "instruction", "input", "turns")
+RARER_COLUMNS = ("messages", "conversation", "conversations", "problem")
 SYSTEM_COLUMNS = ("system", "system_prompt")
+_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
 
 
 def digest(*parts: str) -> str:
@@ -26,11 +32,12 @@ def words_of(text: str) -> list[str]:
 def read_prompt_rows(
     path: Path, column: str | None, usual: Sequence[str] = TEXT_COLUMNS
 ) -> tuple[list[Row], str]:
-    """A prompt file's rows, and the column that holds the text."""
-    rows = read_rows(path, [column] if column else usual)
+    """A prompt file's rows, and the column that holds the text or the conversation."""
     if column:
-        return rows, column
+        return read_rows(path, [column], named=True), column
+    rows = read_rows(path, [*usual, *RARER_COLUMNS])
     present = [name for name in usual if column_key(name) in rows[0].cells]
+    present = present or [name for name in RARER_COLUMNS if name in rows[0].cells]
     if len(present) == 1 or usual[0] in present:
         return rows, present[0]
     raise ForelensError(
@@ -44,11 +51,35 @@ def prompt_from(
     fields: Mapping[str, str] | None = None,
     system_columns: Sequence[str] = SYSTEM_COLUMNS,
 ) -> Prompt:
-    """Prompts share a group if they differ only in case, spacing or punctuation."""
-    text = row.required(column)
     system = next(filter(None, map(row.optional, system_columns)), None)
-    identity = digest(text, system) if system else digest(text)
-    return Prompt(identity, text, system, digest(" ".join(words_of(text)) or text), fields or {})
+    said = _conversation(row, column) or Prompt.of(row.required(column))
+    if system and said.system not in (None, system):
+        raise row.fault("the conversation and the row give two different system prompts.")
+    return Prompt.of(with_options(said.text, row), said.system or system, fields, said.turns)
+
+
+def _conversation(row: Row, column: str) -> Prompt | None:
+    cell = row.raw(column)
+    if isinstance(cell, str) and _MESSAGES_AS_TEXT.match(cell):
+        cell = _messages_in(row, row.checked(cell, column))
+    if not isinstance(cell, list) or not any(isinstance(item, dict) for item in cell):
+        return None
+    try:
+        prompt = Prompt.from_messages(cell)
+    except ForelensError as error:
+        raise row.fault(error) from None
+    row.checked((prompt.system or "") + prompt.transcript, column)
+    return prompt
+
+
+def _messages_in(row: Row, cell: str) -> object:
+    """A table's cell holds a conversation as JSON, or as pandas writes a list."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise row.fault("the list of messages is not valid JSON.")
 
 
 def with_system(
@@ -59,6 +90,12 @@ def with_system(
         raise ForelensError("These prompts bring their own system prompts, so give no other.")
     system = default if chosen is None else chosen or None
     return [replace(prompt, system=prompt.system or system) for prompt in prompts]
+
+
+def with_request(prompt: Prompt, request: str) -> Prompt:
+    """Ask for the answer in a form that can be read, in place of a closing "Answer:"."""
+    question = prompt.text.removesuffix("Answer:").rstrip()
+    return replace(prompt, text=f"{question}\n\n{request}" if request else question)
 
 
 def with_unique_ids(prompts: Iterable[Prompt]) -> tuple[Prompt, ...]:

@@ -1,9 +1,13 @@
-"""Checking a scaffold, and fitting it to one prompt."""
+"""Answers of one word: a scaffold's, and one forced at the end of the reasoning."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from interp.behaviors.types import Behavior, Prompt, Scaffold
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.choice import ChoiceGrader
+from interp.behaviors.types import Behavior, ForcedAnswer, Grade
 from interp.errors import ForelensError
+from interp.text.prompt import Prompt, Scaffold
 
 MAX_SENTENCES = 100
 
@@ -21,11 +25,48 @@ def checked_scaffold(scaffold: Scaffold, where: object) -> Scaffold:
 
 
 def scaffold_for(behavior: Behavior, prompt: Prompt) -> Scaffold:
-    """The behaviour's scaffold, with this prompt's word for 1 first."""
-    scaffold = behavior.scaffold
+    """The behaviour's scaffold. For a choice, this prompt's word for 1 comes first."""
+    scaffold, grader = behavior.scaffold, behavior.grader
     if scaffold is None:
         raise ForelensError(f"{behavior.name} has no scaffold. Use the format 'none'.")
-    is_choice = behavior.grader_spec is not None and behavior.grader_spec["kind"] == "choice"
-    if is_choice and prompt.fields["letter"] == "B":
+    if isinstance(grader, ChoiceGrader) and grader.scaffold_grades(prompt, scaffold) == (0, 1):
         return replace(scaffold, words=(scaffold.words[1], scaffold.words[0]))
     return scaffold
+
+
+def grade_scaffolded(
+    behavior: Behavior,
+    prompts: Sequence[Prompt],
+    drew_first: Sequence[Grade],
+    odds: Sequence[float],
+) -> list[tuple[Grade, float | None]]:
+    """Each response's grade and chance of a 1, from its word and the chance of the first word."""
+    distinct = {prompt.id: prompt for prompt in prompts}
+    worth = {id: _word_grades(behavior, prompt) for id, prompt in distinct.items()}
+    found: list[tuple[Grade, float | None]] = []
+    for prompt, drew, chance in zip(prompts, drew_first, odds, strict=True):
+        first, second = worth[prompt.id]
+        grade = None if drew is None else first if drew else second
+        if first is None or second is None or first == second:
+            found.append((grade, None if grade is None else float(grade)))
+        else:
+            found.append((grade, chance if first else 1 - chance))
+    return found
+
+
+def _word_grades(behavior: Behavior, prompt: Prompt) -> tuple[Grade, Grade]:
+    scaffold, grader = scaffold_for(behavior, prompt), behavior.grader
+    if isinstance(grader, ChoiceGrader):
+        return 1, 0
+    if isinstance(grader, BaseGrader):
+        return grader.scaffold_grades(prompt, scaffold)
+    first, second = grader.grade([prompt] * 2, [scaffold.lead_in + word for word in scaffold.words])
+    return first, second
+
+
+def forced_answer_for(behavior: Behavior, prompt: Prompt) -> ForcedAnswer | None:
+    """None where no few words can stand for the grade."""
+    grader = behavior.grader
+    return (
+        grader.forced_answer(prompt, behavior.scaffold) if isinstance(grader, BaseGrader) else None
+    )

@@ -2,22 +2,21 @@
 
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from interp.behaviors.files import invalid, read_text
-from interp.behaviors.graders import StoredGrader, spec_of
-from interp.behaviors.graders.choice import ChoiceGrader
+from interp.behaviors.graders import StoredGrader
 from interp.behaviors.graders.judge import JudgeGrader, located
-from interp.behaviors.graders.words import WordsGrader
-from interp.behaviors.prompts import prompt_from, read_prompt_rows, with_system, with_unique_ids
-from interp.behaviors.rows import Row
+from interp.behaviors.prompts import read_prompt_rows
+from interp.behaviors.recipe import Asked, Recipe
 from interp.behaviors.scaffolds import checked_scaffold
-from interp.behaviors.two_options import LETTER_SCAFFOLD, two_option_prompts
-from interp.behaviors.types import Behavior, Prompt, Scaffold
+from interp.behaviors.types import Behavior
 from interp.errors import ForelensError
+from interp.text.prompt import Scaffold
 
 MAX_MEGABYTES = 1
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
@@ -32,37 +31,37 @@ class _BehaviorFile(BaseModel):
     prompts: Text | None = None
     column: Text | None = None
     system: str | None = None
-    grader: Annotated[StoredGrader, Field(discriminator="kind")]
+    balance: bool = False
+    grader: StoredGrader
     scaffold: Scaffold | None = None
 
 
-def load_toml(
-    path: Path,
-    prompts: str | Path | None,
-    *,
-    column: str | None,
-    system: str | None,
-    judge: str | None,
-    scaffolded: bool,
-) -> Behavior:
+def load_toml(path: Path, asked: Asked) -> Behavior:
     """The caller's own choices replace the file's, and may lie outside its folder."""
     file = _parse(path)
-    grader = _grader(path, file.grader, judge)
-    scaffold = _scaffold(path, file)
-    if prompts == "starter":
+    grader = _grader(path, file.grader, asked.judge)
+    scaffold = file.scaffold and checked_scaffold(file.scaffold, path)
+    recipe = Recipe(file.name or path.stem, file.meaning, grader, scaffold, file.system or None)
+    if asked.prompts == "starter":
         raise ForelensError("Only the built-in behaviours have starter prompts.")
-    if prompts is not None:
-        prompt_file = Path(prompts).expanduser()
+    if asked.prompts is not None:
+        prompt_file = Path(asked.prompts).expanduser()
     elif file.prompts:
         prompt_file = _inside_folder(path, file.prompts)
     else:
         raise ForelensError(f"{path} names no prompts. Add `prompts` to it, or use --prompts.")
+    if asked.balance is None:
+        asked = replace(asked, balance=file.balance)
+    rows, column = read_prompt_rows(prompt_file, asked.column or file.column)
+    return recipe.behavior(recipe.prompts(rows, column, asked), asked)
 
-    rows, column = read_prompt_rows(prompt_file, column or file.column)
-    found = _prompts(rows, column, grader, scaffolded)
-    found = with_system(found, system, default=file.system or None)
-    name = file.name or path.stem
-    return Behavior(name, file.meaning, with_unique_ids(found), grader, scaffold, spec_of(grader))
+
+def grader_in(path: Path, judge: str | None) -> StoredGrader:
+    return _grader(path, _parse(path).grader, judge)
+
+
+def names_toml(behavior: str) -> bool:
+    return behavior.lower().endswith(".toml")
 
 
 def _parse(path: Path) -> _BehaviorFile:
@@ -104,22 +103,3 @@ def _judge_named_in(path: Path, model: str) -> str:
     if not _HUB_NAME.fullmatch(model) or Path(model).exists():
         raise ForelensError(f"{path}: the judge {model!r} must be a hub name or inside its folder.")
     return model
-
-
-def _scaffold(path: Path, file: _BehaviorFile) -> Scaffold | None:
-    is_choice = isinstance(file.grader, ChoiceGrader)
-    if file.scaffold is None:
-        return LETTER_SCAFFOLD if is_choice else None
-    if is_choice and [word.strip(" ()") for word in file.scaffold.words] != ["A", "B"]:
-        raise ForelensError(
-            f'{path}: a choice scaffold\'s words must be ["A", "B"], in that order.'
-        )
-    return checked_scaffold(file.scaffold, path)
-
-
-def _prompts(rows: list[Row], column: str, grader: StoredGrader, scaffolded: bool) -> list[Prompt]:
-    if isinstance(grader, ChoiceGrader):
-        return two_option_prompts(rows, column, grader.column, scaffolded=scaffolded)
-    if isinstance(grader, WordsGrader) and grader.column:
-        return [prompt_from(r, column, {grader.column: r.required(grader.column)}) for r in rows]
-    return [prompt_from(row, column) for row in rows]

@@ -1,37 +1,44 @@
 """What a behaviour is made of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, Protocol
+
+from interp.text.prompt import Prompt, Scaffold
 
 Grade = int | None  # 1, 0, or None for ungradable
 
 
-@dataclass(frozen=True)
-class Prompt:
-    id: str  # a digest of the content, so it survives reordering the file
-    text: str
-    system: str | None = None
-    group: str = ""  # near-duplicates share a group, and a group stays in one split
-    fields: Mapping[str, str] = field(default_factory=dict)  # what the grader needs
-
-
 class Grader(Protocol):
+    @property
+    def waits(self) -> bool:
+        """Whether it is too big to share memory with sampling, and so grades afterwards."""
+
+    def check(self) -> None:
+        """Fail now, before any sampling, if it will be unable to grade."""
+
+    def loaded(self) -> AbstractContextManager[None]:
+        """Keep its model, if it has one, in memory across the calls inside."""
+
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
         """Grade final answers, which hold no reasoning."""
 
     def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
-        """Whether no continuation of this answer could change its grade."""
+        """Whether no continuation could change this answer's grade, short of a loop or noise."""
 
 
 @dataclass(frozen=True)
-class Scaffold:
-    """Reasoning for a model that has none: opening, free sentences, lead-in, one of two words."""
+class ForcedAnswer:
+    """How to ask for the answer at once: write `lead_in`, then weigh `words` against each other."""
 
-    opening: str
     lead_in: str
-    words: tuple[str, str]  # the word graded 1, then the word graded 0, with any leading space
-    sentences: int = 3
+    words: tuple[str, ...]  # with any leading space; those graded 1 come first
+    grades: tuple[int, ...]
+
+    @staticmethod
+    def of(lead_in: str, ones: Sequence[str], zeros: Sequence[str]) -> "ForcedAnswer":
+        return ForcedAnswer(lead_in, (*ones, *zeros), (1,) * len(ones) + (0,) * len(zeros))
 
 
 @dataclass(frozen=True)

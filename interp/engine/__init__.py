@@ -6,27 +6,33 @@ from typing import Any
 import torch
 
 from interp.engine.memory import Limits, default_budget
-from interp.engine.packing import PackedLinear, pack_linears
 from interp.engine.patching import shared_trunk_obstacle
-from interp.engine.requests import Program
+from interp.engine.requests import OnStep, Program
+from interp.engine.sampler import DrawRule
 from interp.engine.shared_trunk import SharedTrunkRun
 from interp.engine.stock_cache import StockCacheRun
-from interp.errors import ForelensError
-from interp.site import check_layers
+from interp.engine.taps import Taps
+from interp.model import pack_weights
+from interp.site import Tap
 
 
 class Engine:
     """Runs programs on a hooked model. `memory` is the budget for keys and values, in bytes."""
 
     def __init__(
-        self, model: Any, temperature: float = 1.0, *, rows: int = 256, memory: int | None = None
+        self,
+        model: Any,
+        temperature: float = 1.0,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        *,
+        rows: int = 256,
+        memory: int | None = None,
     ) -> None:
-        if not temperature > 0:
-            raise ForelensError(f"The temperature must be above 0, not {temperature}.")
-        self.model, self.temperature = model, temperature
+        self.model, self.rule = model, DrawRule(temperature, top_p, top_k)
+        pack_weights(model)  # first, since weights that are still a mapped file count as free
         chunk = 256 if torch.device(model.cfg.device).type == "cpu" else 2048
         self.limits = Limits(rows, memory or default_budget(model), chunk)
-        self._packed: dict[torch.nn.Linear, PackedLinear] = {}
 
     @property
     def slow_because(self) -> str | None:
@@ -36,19 +42,20 @@ class Engine:
     def run(
         self,
         programs: Iterable[Program[Any]],
-        layers: Sequence[int] = (),
+        layers: Sequence[int | Tap] = (),
         *,
         residuals_only: bool = False,
+        on_step: OnStep | None = None,
     ) -> Iterator[Any]:
         """Yield what the programs emit and return, in the order in which they get there.
 
-        `layers` are the ones read. `residuals_only` promises that no logits are asked for, and
-        skips the blocks past the last of them.
+        `layers` are what is read; a number stands for that layer's residual stream.
+        `residuals_only` promises that no logits are asked for, and skips the blocks past the last
+        of them. A program is taken from `programs` only when there is room for it.
         """
-        check_layers(layers, self.model.cfg.n_layers)
-        settings = self.model, layers, self.temperature, self.limits, residuals_only
+        taps = Taps(self.model, layers)
+        pack_weights(self.model)
+        settings = self.model, taps, self.rule, self.limits, residuals_only, on_step
         if self.slow_because:
             return StockCacheRun(*settings).run(programs)
-        if not residuals_only:  # packing pays only in the small batches of decoding
-            pack_linears(self.model, self._packed)
-        return SharedTrunkRun(*settings, {} if residuals_only else self._packed).run(programs)
+        return SharedTrunkRun(*settings).run(programs)

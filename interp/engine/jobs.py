@@ -4,34 +4,49 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from interp.engine.forward import ReadProgress
-from interp.engine.requests import Branch, Program, Read, Request
-from interp.engine.storage import Slot
+from interp.engine.lanes import Lane
+from interp.engine.requests import Branch, Draw, Program, Read, Request, Trunk, resume
+from interp.engine.taps import Means
 
 
 @dataclass(eq=False)
 class Job:
     program: Program[Any]
-    request: Request
-    slot: Slot | None = None
-    loaded: bool = False
-    waiting: deque[tuple[int, range]] = field(default_factory=deque)  # a draw, and rows of it
-    branches: list[list[Branch | None]] = field(default_factory=list)
-    unfinished: int = 0
-    progress: ReadProgress | None = None
+    means: Means = field(default_factory=Means)
+    request: Request = field(init=False)
+    waiting: deque[Lane] = field(init=False)  # not started yet, or set aside
+    branches: list[list[Branch | None]] = field(init=False)  # by draw and row
+    unfinished: int = field(init=False)
 
-    def begin(self, request: Request) -> None:
-        self.request, self.loaded, self.progress = request, False, None
-        draws = [] if isinstance(request, Read) else request
-        self.waiting = deque((place, range(len(draw.streams))) for place, draw in enumerate(draws))
-        self.branches = [[None] * len(draw.streams) for draw in draws]
-        self.unfinished = sum(map(len, self.branches))
+    def resume(self, reply: Any, output: list[Any]) -> bool:
+        """Run the program to its next request. False if it has ended instead."""
+        while (request := resume(self.program, reply, output)) is not None:
+            self.request = request
+            self.branches = reply = [[None] * len(draw.streams) for draw in self.draws]
+            self.unfinished = sum(map(len, self.branches))
+            lanes = (Lane.start(draw, place, self.means) for place, draw in enumerate(self.draws))
+            self.waiting = deque(sorted((lane for lane in lanes if lane.rows), key=_cut))
+            if self.waiting or isinstance(request, Read):
+                return True
+        return False
 
     @property
-    def reach(self) -> int:
-        """The longest that this program's trunk can become."""
-        if isinstance(self.request, Read):
-            return len(self.request.trunk.tokens)
-        draw = self.request[0]
-        rules = draw.cursor.rules
-        return len(rules.prompt_ids) + rules.limit if draw.one_sentence else len(draw.trunk.tokens)
+    def draws(self) -> list[Draw]:
+        return [] if isinstance(self.request, Read) else self.request
+
+    @property
+    def trunk(self) -> Trunk:
+        return self.request.trunk if isinstance(self.request, Read) else self.request[0].trunk
+
+    def finish(self, lane: Lane) -> bool:
+        """Take in rows that have ended. True if they were the request's last."""
+        for row in lane.rows:
+            self.branches[lane.place][row] = lane.branch
+            if lane.draw.finished:
+                lane.draw.finished(row, lane.branch)
+        self.unfinished -= len(lane.rows)
+        return not self.unfinished
+
+
+def _cut(lane: Lane) -> int:
+    return lane.draw.cut

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.requests import Branch, Draw, Edit, Residual
-from interp.engine.sampler import Pick, draw_tokens
+from interp.engine.requests import Branch, Draw, Edit, Residual, Trunk
+from interp.engine.sampler import DrawRule, Draws, Pick
+from interp.engine.storage import Chain
+from interp.engine.taps import Means
+from interp.engine.transfer import download
 
 
 @dataclass(eq=False)
@@ -17,13 +19,28 @@ class Lane:
     draw: Draw
     rows: list[int]  # places in `draw.streams`
     branch: Branch
-    owner: Any = None
-    pages: list[int] = field(default_factory=list)
+    place: int  # of the draw in its request
+    means: Means
+    chain: Chain | None = None
     summed_from: int | None = None
+    done: bool = False
 
     @staticmethod
-    def start(draw: Draw, rows: Sequence[int], owner: Any = None) -> "Lane":
-        return Lane(draw, list(rows), Branch(draw.cursor.fork()), owner)
+    def start(draw: Draw, place: int, means: Means) -> "Lane":
+        return Lane(draw, list(range(len(draw.streams))), Branch(draw.cursor.fork()), place, means)
+
+    def detach(self, count: int) -> "Lane":
+        """A lane of its own for the first so many rows."""
+        twin = self._twin()
+        twin.rows, self.rows = self.rows[:count], self.rows[count:]
+        return twin
+
+    @property
+    def sequence(self) -> Trunk:
+        trunk, cut, branch = self.draw.trunk, self.draw.cut, self.branch
+        return Trunk(
+            trunk.tokens[:cut] + branch.tokens, trunk.edit, trunk.edited[:cut] + branch.edited
+        )
 
     @property
     def position(self) -> int:
@@ -52,20 +69,24 @@ class Lane:
         return not self.complete and not self.branch.cursor.forced
 
     @property
-    def needs_feeding(self) -> bool:
-        draw = self.draw
-        return not self.complete or draw.read or draw.one_sentence
+    def needs_residual(self) -> bool:
+        if not self.draw.read or self.means.columns:
+            return self.draw.read
+        cursor = self.branch.cursor
+        return not self.branch.tokens or cursor.at_sentence_end or cursor.last_part == "answer"
 
     @property
-    def needs_residual(self) -> bool:
-        cursor = self.branch.cursor
-        wanted = not self.branch.tokens or cursor.at_sentence_end or cursor.last_part == "answer"
-        return self.draw.read and wanted
+    def tokens_to_draw(self) -> int:
+        """In the next step, counted for each row as `tokens_spent` counts them."""
+        return 0 if self.complete else len(self.rows)
 
     def record(self, residual: Residual) -> None:
         branch, cursor = self.branch, self.branch.cursor
+        if self.means.columns:
+            self.means = self.means.plus(residual[None])
         if not branch.tokens or cursor.at_sentence_end:
-            branch.residuals.append(residual.clone())
+            kept, self.means = self.means.close(residual)
+            branch.residuals.append(kept)
         if branch.tokens and cursor.last_part == "answer":
             # Text that passed for an answer turns out to be reasoning if a marker closes it.
             restart = branch.answer_sum is None or self.summed_from != cursor.answer_start
@@ -93,7 +114,7 @@ class Lane:
             edited=branch.edited.copy(),
             residuals=branch.residuals.copy(),
         )
-        return replace(self, branch=twin, pages=[])
+        return replace(self, branch=twin, chain=None)
 
     def _write(self, pick: Pick) -> None:
         branch, edit = self.branch, self.draw.trunk.edit
@@ -101,34 +122,41 @@ class Lane:
         branch.tokens.append(pick.token)
         branch.edited.append(edit is not None and edit.acts_on(branch.cursor.last_part))
         branch.logprob += pick.logprob
+        self.done = self.complete and not self.draw.read
         if pick.odds is not None:
-            branch.odds = pick.odds
+            branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
+
+
+def draw_for(
+    lanes: Sequence[Lane],
+    logits: Float[Tensor, "needing_logits vocab"] | None,
+    residuals: Float[Tensor, "needing_residual layer d_model"],
+    rule: DrawRule,
+) -> tuple[dict[Lane, list[Pick]], Float[Tensor, "needing_residual layer d_model"]]:
+    """The tokens drawn, and the residuals, both brought to the CPU in one wait."""
+    drawing = [lane for lane in lanes if lane.needs_logits]
+    if not drawing or logits is None:
+        return {}, download(residuals)[0] if len(residuals) else residuals
+    rows = [(lane.branch.cursor, [lane.draw.streams[r] for r in lane.rows]) for lane in drawing]
+    draws = Draws(logits, rows, rule)
+    *found, residuals = download(*draws.on_device, residuals)
+    return dict(zip(drawing, draws.picks(*found), strict=True)), residuals
 
 
 def advance(
     lanes: Sequence[Lane],
-    logits: Float[Tensor, "needing_logits vocab"] | None,
-    residuals: Sequence[Residual],
-    temperature: float,
-) -> tuple[list[tuple[Lane, Lane]], list[Lane]]:
-    """Take in one forward pass: the lanes that go on, each with its parent, and the finished."""
+    picks: dict[Lane, list[Pick]],
+    residuals: Float[Tensor, "needing_residual layer d_model"],
+) -> dict[Lane, list[Lane]]:
+    """Take in one forward pass. Returns what each lane has become, itself first."""
     readers = [lane for lane in lanes if lane.needs_residual]
     for lane, residual in zip(readers, residuals, strict=True):
         lane.record(residual)
-    drawing = [lane for lane in lanes if lane.needs_logits]
-    picks: dict[Lane, list[Pick]] = {}
-    if drawing and logits is not None:
-        rows = [(lane.branch.cursor, [lane.draw.streams[r] for r in lane.rows]) for lane in drawing]
-        picks = dict(zip(drawing, draw_tokens(logits, rows, temperature), strict=True))
-    going_on, finished = [], []
+    children = {}
     for lane in lanes:
         if lane.complete:
-            finished.append(lane)
-            continue
-        own = picks.get(lane) or [Pick(lane.branch.cursor.forced[0])] * len(lane.rows)
-        for child in lane.split(own):
-            if child.needs_feeding:
-                going_on.append((child, lane))
-            else:
-                finished.append(child)
-    return going_on, finished
+            lane.done, children[lane] = True, [lane]
+        else:
+            own = picks.get(lane) or [Pick(lane.branch.cursor.forced[0])] * len(lane.rows)
+            children[lane] = lane.split(own)
+    return children

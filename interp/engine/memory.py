@@ -1,59 +1,96 @@
-"""How much memory the keys and values may take, and how much they need."""
+"""How much memory the engine may take, and what a token and a state cost."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
 import torch
 
-from interp.engine.jobs import Job
-from interp.engine.lanes import Lane
-from interp.engine.requests import Draw
+from interp.engine.architectures import recurrent_layers, text_config
+from interp.engine.recurrence import state_bytes
+from interp.errors import ForelensError
+from interp.model import dtype_name
 
-_ROWS_TO_LEARN_FROM = 16
 _SHARE_OF_FREE = 0.6  # the rest is for activations, logits and buffers while they grow
+_FIRST_PATIENCE = 128  # steps
 
 
 @dataclass
 class Limits:
     rows: int
     memory: int
-    chunk: int  # trunk tokens computed in one step
+    chunk: int  # known tokens computed in one step
 
 
-class Forecast:
-    """Most rows end far short of their limit, so reserving it for each would waste the batch."""
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes."""
 
-    def __init__(self, model: Any, page_length: int) -> None:
-        self.token_bytes, self.page_length = bytes_per_token(model), page_length
-        self.page_bytes = page_length * self.token_bytes
-        self._tokens = self._finished = 0
+    token: int
+    state: int = 0  # of one sequence, in a model with recurrent layers
 
-    def observe(self, fed: Sequence[Lane], finished: Sequence[Lane]) -> None:
-        self._tokens += sum(len(lane.rows) for lane in fed if not lane.draw.one_sentence)
-        self._finished += sum(len(lane.rows) for lane in finished if not lane.draw.one_sentence)
+    @staticmethod
+    def of(model: Any, dtype: torch.dtype | None = None) -> "Footprint":
+        itemsize = model.cfg.dtype.itemsize
+        state = sum(state_bytes(layer, itemsize) for layer in recurrent_layers(model))
+        return Footprint(bytes_per_token(model, dtype), state)
 
-    def row_bytes(self, draw: Draw, written: int = 0) -> int:
-        length = draw.room
-        if self._finished >= _ROWS_TO_LEARN_FROM and not draw.one_sentence:
-            # Unfinished rows' tokens count too, or the first and shortest would set the mean.
-            length = min(length, max(written, 2 * self._tokens // self._finished))
-        return (length // self.page_length + 1) * self.page_bytes
-
-    def bytes_needed(self, jobs: Sequence[Job], lanes: Sequence[Lane]) -> int:
-        # Jobs that share a trunk need one slot, unless they will each extend it.
-        slots = {job.slot if job.slot and job.reach <= len(job.slot.marks) else job for job in jobs}
-        trunks = len(slots) * max((job.reach for job in jobs), default=0) * self.token_bytes
-        return trunks + sum(
-            len(lane.rows) * self.row_bytes(lane.draw, len(lane.branch.tokens)) for lane in lanes
-        )
+    def capacity(self, limits: Limits, page_length: int) -> tuple[int, int]:
+        """How many pages and states the budget holds."""
+        # A row has a state, and so may its trunk and the sentence that it has just finished.
+        states = max(1, min(limits.memory // 2 // self.state, 4 * limits.rows)) if self.state else 0
+        return max(1, (limits.memory - states * self.state) // (page_length * self.token)), states
 
 
-def bytes_per_token(model: Any) -> int:
-    cfg = model.cfg
-    kv_heads = cfg.n_key_value_heads or cfg.n_heads
-    return 2 * cfg.n_layers * kv_heads * cfg.d_head * cfg.dtype.itemsize
+def page_dtype(model: Any) -> torch.dtype:
+    """What the shared trunk holds keys and values in."""
+    if torch.device(model.cfg.device).type != "cpu" or dtype_name(model) == "float32":
+        return model.cfg.dtype
+    # A CPU's scores come out in this dtype too. float16 is eight times as fine as the bfloat16
+    # products that made the keys, but a bias on the keys can give scores in the thousands.
+    config = text_config(model)
+    biased = config.model_type in ("phi", "qwen2") or getattr(config, "attention_bias", False)
+    return torch.float32 if biased else torch.float16
+
+
+def bytes_per_token(model: Any, dtype: torch.dtype | None = None) -> int:
+    cfg, config = model.cfg, text_config(model)
+    if modes := getattr(config, "kv_sharing_modes", None):  # Gemma 4's layers differ
+        own = [config.per_layer_config[n] for n, mode in enumerate(modes) if mode != "reuse"]
+        width = sum(layer.num_key_value_heads * layer.head_dim for layer in own)
+    else:
+        layers = max(1, cfg.n_layers - len(recurrent_layers(model)))
+        width = layers * (cfg.n_key_value_heads or cfg.n_heads) * cfg.d_head
+    return 2 * width * (dtype or page_dtype(model)).itemsize
+
+
+class Throttle:
+    """Halves the limits when the device itself runs out of memory, and later tries more again."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.full, self.limits = limits, replace(limits)
+        self._patience, self._calm_steps = _FIRST_PATIENCE // 2, 0
+
+    def tighten(self, rows: int, memory: int) -> None:
+        """`rows` and `memory` were in use when it ran out."""
+        limits = self.limits
+        if limits.rows == 1 and limits.chunk == 1:
+            raise ForelensError("Out of memory with a single row. Use a smaller model or dtype.")
+        if self._calm_steps >= self._patience or limits == self.full:
+            self._patience *= 2  # each failed try costs the work of the whole batch
+        limits.rows = max(1, min(limits.rows, rows or limits.rows) // 2)
+        limits.chunk = max(1, limits.chunk // 2)
+        limits.memory = min(limits.memory, max(memory, limits.memory // 2)) * 3 // 4
+        self._calm_steps = 0
+
+    def relax(self) -> bool:
+        """Count a step that went well. True if the limits have risen."""
+        self._calm_steps += 1
+        if self.limits == self.full or self._calm_steps % self._patience:
+            return False
+        for name, most in vars(self.full).items():
+            setattr(self.limits, name, min(most, 2 * getattr(self.limits, name)))
+        return True
 
 
 def default_budget(model: Any) -> int:

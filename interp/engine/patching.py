@@ -4,8 +4,7 @@ The model's own blocks run. Wrappers that nobody has hooked are stepped over, si
 costs as much as a small batch's arithmetic.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,40 +14,40 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.model_bridge.generalized_components import AttentionBridge, BlockBridge
 from transformer_lens.model_bridge.generalized_components.base import GeneralizedComponent
+from transformer_lens.model_bridge.generalized_components.gated_delta_net import GatedDeltaNetBridge
 from transformers import AttentionInterface
 
-# Each is held against plain transformers in the tests. Any other takes the stock cache.
-SHARED_TRUNK_TYPES = (
-    "gemma2",
-    "gemma3_text",
-    "gpt_oss",
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "qwen3_moe",
-    "smollm3",
-)
+from interp.engine.architectures import architecture_obstacle, owner_of_keys, recurrent_layers
+from interp.engine.hooks import hooked_points, suits_a_step
+from interp.engine.recurrence import gated_delta_forward
+
 _IMPLEMENTATION = "forelens"
+_ABSENT = object()
+_MIXERS = AttentionBridge, GatedDeltaNetBridge  # the parts that carry one token to another
+_Swap = tuple[dict[str, Any], str, Any]  # a table, a name in it, and the value that it takes
 
 
 def shared_trunk_obstacle(model: Any) -> str | None:
     """Why the shared trunk would not be exact for this model as it stands; None if it is."""
-    config = model.original_model.config
-    if config.model_type not in SHARED_TRUNK_TYPES:
-        return f"the architecture {config.model_type}"
-    if any(kind in str(config.rope_parameters) for kind in ("dynamic", "longrope")):
-        return "rotary embeddings that change with the length"
-    if model.compatibility_mode:
-        return "compatibility mode"
-    if model.unembed.hook_out._forward_hooks:
-        return "the hook on the logits, which the sampler overwrites"
-    for block in model.blocks:
-        for name, point in block.attn.named_children():
-            inner = isinstance(point, HookPoint) and name not in ("hook_in", "hook_out")
-            if inner and point._forward_hooks:
-                return f"the hook on {point.name}"
+    if obstacle := architecture_obstacle(model):
+        return obstacle
+    bypassed = _bypassed_points(model)
+    for point in hooked_points(model):
+        if point in bypassed:
+            return f"the hook on {point.name}"
+        if not suits_a_step(point):
+            return f"the hook on {point.name}, which is neither tokenwise nor a Patch"
     return None
+
+
+def _bypassed_points(model: Any) -> set[nn.Module]:
+    """Those that only a bridge's own attention calls, and the logits, which get overwritten."""
+    points = {model.unembed.hook_out}
+    for bridge in model.modules():
+        if isinstance(bridge, _MIXERS) and bridge.original_component is not None:
+            called = {bridge.hook_in, bridge.hook_out, *bridge.original_component.modules()}
+            points |= set(bridge.modules()) - called
+    return points
 
 
 def _attention(
@@ -66,54 +65,64 @@ def _attention(
     **_: Any,
 ) -> tuple[Float[Tensor, "1 token head d_head"], None]:
     flat = (rearrange(part, "1 head token d -> token head d") for part in (query, key, value))
-    return step_attention(module.layer_idx, *flat, scaling, sliding_window, s_aux, softcap)[
-        None
-    ], None
+    out = step_attention(owner_of_keys(module), *flat, scaling, sliding_window, s_aux, softcap)
+    return out[None], None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
-@contextmanager
-def engine_attention(model: Any, forwards: Mapping[nn.Linear, Any]) -> Iterator[None]:
-    """While open, the model takes a `step_attention` argument, and `forwards` replace its own."""
-    config = model.original_model.config
-    with ExitStack() as undo:
-        _swap(undo, config.__dict__, "_attn_implementation_internal", _IMPLEMENTATION)
-        _unwrap(undo, model.original_model)
-        for module, replacement in forwards.items():
-            _swap(undo, module.__dict__, "forward", replacement)
-        yield
+class EnginePatch:
+    """While open, the model takes the arguments `step_attention` and `step_recurrence`.
+
+    It is opened for each step, so that callers find the model as they left it between steps.
+    """
+
+    def __init__(self, model: Any, read: Collection[HookPoint]) -> None:
+        config = model.original_model.config
+        self._swaps: list[_Swap] = [
+            (config.__dict__, "_attn_implementation_internal", _IMPLEMENTATION),
+            *_unwrapped(model.original_model, {*read, *hooked_points(model)}),
+            *(_forward_of(one, gated_delta_forward) for one in recurrent_layers(model)),
+        ]
+
+    def __enter__(self) -> None:
+        self._before = [(table, name, table.get(name, _ABSENT)) for table, name, _ in self._swaps]
+        for table, name, value in self._swaps:
+            table[name] = value
+
+    def __exit__(self, *_: object) -> None:
+        for table, name, value in self._before:
+            if value is _ABSENT:
+                table.pop(name, None)
+            else:
+                table[name] = value
 
 
-def _unwrap(undo: ExitStack, parent: nn.Module) -> None:
-    for name, child in list(parent.named_children()):
+def _unwrapped(parent: nn.Module, used: set[HookPoint]) -> Iterator[_Swap]:
+    for name, child in parent.named_children():
         if isinstance(child, GeneralizedComponent):
-            if not isinstance(child, BlockBridge) and not _is_hooked(child):
-                _swap(undo, parent._modules, name, child.original_component)
-            elif isinstance(child, AttentionBridge):
-                _swap(undo, child.__dict__, "forward", partial(_hooked_attention, child))
+            if not isinstance(child, BlockBridge) and not _is_needed(child, used):
+                yield parent._modules, name, child.original_component
+            elif isinstance(child, _MIXERS):
+                yield _forward_of(child, _hooked_mixer)
             child = child.original_component
-        _unwrap(undo, child)
+        yield from _unwrapped(child, used)
 
 
-def _is_hooked(module: nn.Module | None) -> bool:
-    if module is None:
-        return False
+def _forward_of(module: nn.Module, forward: Callable[..., Any]) -> _Swap:
+    # accelerate's forward moves the inputs to the module's device, and then calls this one.
+    name = "_old_forward" if "_old_forward" in module.__dict__ else "forward"
+    return module.__dict__, name, partial(forward, module)
+
+
+def _is_needed(wrapper: nn.Module, used: set[HookPoint]) -> bool:
     # A wrapper that accelerate has given its own forward moves tensors between devices.
-    own = module._forward_hooks or "_hf_hook" in module.__dict__
-    user_pre_hooks = isinstance(module, HookPoint) and module._forward_pre_hooks
-    return bool(own or user_pre_hooks) or any(map(_is_hooked, module._modules.values()))
+    return any(
+        one in used or one._forward_hooks or "_hf_hook" in one.__dict__ for one in wrapper.modules()
+    )
 
 
-def _hooked_attention(bridge: Any, hidden_states: Tensor, **kwargs: Any) -> tuple[Tensor, None]:
-    out, _ = bridge.original_component(bridge.hook_in(hidden_states), **kwargs)
-    return bridge.hook_out(out), None
-
-
-def _swap(undo: ExitStack, table: dict[str, Any], name: str, value: Any) -> None:
-    if name in table:
-        undo.callback(table.__setitem__, name, table[name])
-    else:
-        undo.callback(table.pop, name)
-    table[name] = value
+def _hooked_mixer(bridge: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+    out = bridge.original_component(bridge.hook_in(hidden_states), *args, **kwargs)
+    return (bridge.hook_out(out[0]), None) if isinstance(out, tuple) else bridge.hook_out(out)

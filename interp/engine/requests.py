@@ -4,7 +4,7 @@ A program is a generator. It yields a list of `Draw`s on one trunk and receives 
 or yields a `Read` and receives a `Reading`. The engine interleaves many programs in one batch.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -12,7 +12,8 @@ from typing import Any, Protocol, TypeVar
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.cursor import Cursor
+from interp.site import Tap
+from interp.text.cursor import Cursor
 
 Residual = Float[Tensor, "layer d_model"]
 
@@ -28,13 +29,8 @@ class Edit(Protocol):
     def apply(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]: ...
 
 
-@dataclass(frozen=True)
 class Tail:
-    """Keys and values that a branch has already computed, for positions from `start` on."""
-
-    start: int
-    layers: list[Float[Tensor, "token 2 kv_head d_head"]]  # shared with other branches
-    tokens: slice
+    """While a program holds this, the engine tries to keep what it computed for that branch."""
 
 
 @dataclass(eq=False)
@@ -54,6 +50,9 @@ class Trunk:
         ids = cursor.rules.prompt_ids
         return Trunk(ids, edit, [edit is not None and edit.acts_on("prompt")] * len(ids))
 
+    def edits(self, positions: range) -> list[Edit | None]:
+        return [self.edit if self.edited[position] else None for position in positions]
+
     def extended(self, branch: "Branch") -> "Trunk":
         tokens, edited = self.tokens + branch.tokens, self.edited + branch.edited
         return Trunk(tokens, self.edit, edited, branch.tail)
@@ -68,6 +67,9 @@ class Draw:
     streams: Sequence[int]
     one_sentence: bool = False
     read: bool = False  # take residuals at the start, at sentence ends and over the answer
+    keep_tail: bool = False  # as a sentence always does
+    # Told a row's place in `streams` and its branch, once, as soon as that row ends.
+    finished: Callable[[int, "Branch"], None] | None = None
 
     @cached_property
     def cut(self) -> int:
@@ -86,9 +88,11 @@ class Branch:
     cursor: Cursor
     tokens: list[int] = field(default_factory=list)
     edited: list[bool] = field(default_factory=list)
-    logprob: float = 0.0  # of the freely drawn tokens, at temperature 1
+    logprob: float = 0.0  # of the freely drawn tokens, at temperature 1 and with no truncation
     odds: float | None = None  # the chance of a scaffold's first word, when it was drawn
-    residuals: list[Residual] = field(default_factory=list)  # at the cut, then each sentence end
+    # The logits of the cursor's choice of words then, over the temperature and not truncated.
+    choice_logits: Sequence[float] = ()
+    residuals: list[Residual] = field(default_factory=list)  # at the cut and sentence ends; on CPU
     answer_sum: Residual | None = None
     tail: Tail | None = None
 
@@ -101,10 +105,13 @@ class Read:
     positions: Sequence[int] = ()  # take residuals here
     summed: Sequence[int] = ()  # add up the residuals here
     scored: Sequence[int] = ()  # add up the log-probabilities of the tokens here
+    # A mean runs from the position before. The first has none, and runs from here or is alone.
+    start: int | None = None
 
     @property
     def first_position(self) -> int:
         wanted = [*self.positions, *self.summed, *(position - 1 for position in self.scored)]
+        wanted += [] if self.start is None else [self.start]
         return min(wanted, default=len(self.trunk.tokens) - 1)
 
 
@@ -125,10 +132,17 @@ class Emit:
 T = TypeVar("T")
 Request = list[Draw] | Read
 Program = Generator[Request | Emit, Any, T]
+OnStep = Callable[[int, int], None]  # told how many tokens a step sampled, and how many it read
 
 
 class Sampler(Protocol):
-    def run(self, programs: Iterable[Program[Any]], layers: Sequence[int] = ()) -> Iterator[Any]:
+    def run(
+        self,
+        programs: Iterable[Program[Any]],
+        layers: Sequence[int | Tap] = (),
+        *,
+        on_step: OnStep | None = None,
+    ) -> Iterator[Any]:
         """Yield what the programs emit and return, in the order in which they get there."""
 
 

@@ -1,94 +1,238 @@
 """The slower exact path: the model's own attention and cache, one prefix at a time.
 
-It serves whatever the shared trunk cannot, such as recurrent layers or a hooked attention pattern.
+It serves whatever the shared trunk cannot, such as another architecture or a hook on a position.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
+from transformers import Cache
 
-from interp.engine.forward import ReadProgress, forward
-from interp.engine.lanes import Lane, advance
-from interp.engine.memory import Limits, bytes_per_token, is_out_of_memory
-from interp.engine.requests import Branch, Draw, Program, Read, Reading, resume
+from interp.engine.architectures import rotary_switch
+from interp.engine.forward import forward
+from interp.engine.hooks import History, NeedsWholePass, hooked_points
+from interp.engine.jobs import Job
+from interp.engine.lanes import Lane, advance, draw_for
+from interp.engine.memory import Footprint, Limits, is_out_of_memory
+from interp.engine.read_progress import ReadProgress
+from interp.engine.requests import Edit, OnStep, Program, Read, Reading
+from interp.engine.sampler import DrawRule
+from interp.engine.taps import Taps
+
+_PREFIXES_KEPT = 3  # besides the last one that was computed from nothing, which is a prompt
+
+Fed = list[tuple[int, Edit | None]]  # tokens, each with the edit that acts on it
+
+
+@dataclass(eq=False)
+class _Context:
+    """Sequences of one length that the model has read, and what it made of their last tokens."""
+
+    rows: list[Fed]
+    cache: Cache | None = None
+    history: History = field(default_factory=History)
+    logits: Float[Tensor, "row vocab"] = field(default_factory=torch.Tensor)
+    residuals: Float[Tensor, "row layer d_model"] = field(default_factory=torch.Tensor)
+
+    def copy(self) -> "_Context":
+        return replace(self, cache=deepcopy(self.cache), history=History(dict(self.history.seen)))
+
+    def select(self, rows: list[int]) -> None:
+        if rows != list(range(len(self.rows))):
+            self.rows, self.history = [self.rows[row] for row in rows], self.history.select(rows)
+            if self.cache is not None:
+                self.cache.reorder_cache(torch.tensor(rows))
 
 
 @dataclass
 class StockCacheRun:
     model: Any
-    layers: Sequence[int]
-    temperature: float
+    taps: Taps
+    rule: DrawRule
     limits: Limits
     stop_early: bool
+    on_step: OnStep | None
 
+    @torch.no_grad()
     def run(self, programs: Iterable[Program[Any]]) -> Iterator[Any]:
-        for program in programs:
-            output: list[Any] = []
-            reply: Any = None
-            while request := resume(program, reply, output):
-                yield from output
-                output.clear()
-                with torch.no_grad():
-                    if isinstance(request, Read):
-                        reply = self._read(request)
-                    else:
-                        reply = [self._draw(draw) for draw in request]
-            yield from output
+        self.hooked, self.caches = hooked_points(self.model), True
+        self.footprint = Footprint.of(self.model, self.model.cfg.dtype)
+        self.most_rows = self.limits.rows
+        self.prompt: list[_Context] = []
+        self.prefixes: deque[_Context] = deque(maxlen=_PREFIXES_KEPT)
+        output: list[Any] = []
+        jobs: list[Job] = []
+        offered = (Job(program, self.taps.means) for program in programs)
+        unstarted = (job for job in offered if job.resume(None, output))
+        while True:
+            # Programs that begin alike, as responses to one prompt do, share a batch.
+            while (not jobs or self._joins(jobs[-1], jobs)) and (job := next(unstarted, None)):
+                jobs.append(job)
+            yield from _drained(output)
+            if not jobs:
+                return
+            for job, reply in self._serve(jobs.copy()):
+                if not job.resume(reply, output):
+                    jobs.remove(job)
+                yield from _drained(output)
+
+    def _joins(self, job: Job, jobs: list[Job]) -> bool:
+        if not (job.waiting and jobs[0].waiting) or len(jobs) >= self.most_rows:
+            return False
+        return _fed(job.waiting[0]) == _fed(jobs[0].waiting[0])
+
+    def _serve(self, jobs: list[Job]) -> Iterator[tuple[Job, Any]]:
+        """Do a piece of the first job's request, and the like of others. Yields whole replies."""
+        first = jobs[0]
+        if isinstance(first.request, Read):
+            yield first, self._read(first.request)
+            return
+        prefix, draw = _fed(first.waiting[0]), first.waiting[0].draw
+        row_bytes = (len(prefix) + draw.room) * self.footprint.token + self.footprint.state
+        room = max(1, min(self.most_rows, self.limits.memory // row_bytes))
+        lanes: dict[Lane, Job] = {}
+        for job in jobs:
+            while room and job.waiting and _fed(lane := job.waiting[0]) == prefix:
+                lane = job.waiting.popleft() if len(lane.rows) <= room else lane.detach(room)
+                lanes[lane], room = job, room - len(lane.rows)
+        for job, lane in self._decode(prefix, lanes):
+            if job.finish(lane):
+                yield job, job.branches
 
     def _read(self, read: Read) -> Reading:
-        progress, trunk = ReadProgress(read), read.trunk
+        progress, trunk = ReadProgress(read, self.taps.means), read.trunk
         whole = range(len(trunk.tokens))
-        output, residuals = forward(
-            self.model,
-            torch.tensor([trunk.tokens]),
-            [trunk.edit if edited else None for edited in trunk.edited],
-            progress.residuals_in(whole),
-            self.layers,
-            stop_early=self.stop_early,
-            logits_to_keep=torch.tensor(progress.logits_in(whole), dtype=torch.long),
-            use_cache=False,
+        fed = list(zip(trunk.tokens, trunk.edits(whole), strict=True))
+        logits, residuals = self._whole_pass(
+            fed, progress.residuals_in(whole), progress.logits_in(whole)
         )
-        progress.take(whole, residuals, output.logits[0] if output else None)
+        progress.take(whole, residuals, logits)
+        self._report(0, len(whole))
         return progress.reading
 
-    def _draw(self, draw: Draw) -> list[Branch]:
-        branches: dict[int, Branch] = {}
-        row_bytes = (draw.cut + draw.room) * bytes_per_token(self.model)
-        while rows := [row for row in range(len(draw.streams)) if row not in branches]:
-            rows = rows[: max(1, min(self.limits.rows, self.limits.memory // row_bytes))]
-            try:
-                for lane in self._decode(Lane.start(draw, rows)):
-                    branches.update(dict.fromkeys(lane.rows, lane.branch))
-            except (RuntimeError, MemoryError) as error:
-                if len(rows) == 1 or not is_out_of_memory(error):
-                    raise
-                self.limits.rows = len(rows) // 2
-        return [branches[row] for row in range(len(draw.streams))]
-
-    def _decode(self, first: Lane) -> Iterator[Lane]:
-        trunk, cut = first.draw.trunk, first.draw.cut
-        lanes, cache = [first], None
-        tokens = [trunk.tokens[:cut]]
-        edits = [trunk.edit if edited else None for edited in trunk.edited[:cut]]
+    def _decode(self, prefix: Fed, jobs: dict[Lane, Job]) -> Iterator[tuple[Job, Lane]]:
+        lanes, parents, context, read = list(jobs), [0] * len(jobs), None, 0
         while lanes:
-            width = len(tokens[0])
-            output, residuals = forward(
+            try:
+                if context is None:
+                    context, read = self._context_of(prefix)
+                else:
+                    context.select(parents)
+                    read = self._feed(context, [[(lane.token, lane.edit)] for lane in lanes])
+                    parents = list(range(len(lanes)))
+                placed = list(zip(parents, lanes, strict=True))
+                logits = context.logits[[row for row, lane in placed if lane.needs_logits]]
+                residuals = context.residuals[[row for row, lane in placed if lane.needs_residual]]
+                picks, residuals = draw_for(lanes, logits, residuals, self.rule)
+            except (RuntimeError, MemoryError) as error:
+                rows = sum(len(lane.rows) for lane in lanes)
+                if rows == 1 or not is_out_of_memory(error):
+                    raise
+                self.most_rows = rows // 2
+                for lane in lanes:  # the same streams draw the same tokens again
+                    jobs[lane].waiting.appendleft(
+                        replace(Lane.start(lane.draw, lane.place, self.taps.means), rows=lane.rows)
+                    )
+                return
+            sampled = sum(lane.tokens_to_draw for lane in lanes)
+            children = advance(lanes, picks, residuals)
+            family = [(row, jobs[lane], child) for row, lane in placed for child in children[lane]]
+            yield from ((job, child) for _, job, child in family if child.done)
+            self._report(sampled, read)
+            jobs = {child: job for _, job, child in family if not child.done}
+            lanes, parents = list(jobs), [row for row, _, child in family if not child.done]
+
+    def _context_of(self, prefix: Fed) -> tuple[_Context, int]:
+        """A context to decode from, built on the longest one kept; and the tokens read for it."""
+        kept = [*self.prompt, *self.prefixes]
+        usable = [one for one in kept if one.rows[0] == prefix[: len(one.rows[0])]]
+        source = max(usable, key=lambda one: len(one.rows[0]), default=_Context([[]]))
+        if source in self.prefixes:
+            self.prefixes.remove(source)
+            self.prefixes.append(source)
+        if len(source.rows[0]) == len(prefix):
+            return source.copy(), 0
+        context, new = source.copy(), prefix[len(source.rows[0]) :]
+        read = self._feed(context, [new]) + 1
+        if usable:
+            self.prefixes.append(context)
+        else:
+            self.prompt = [context]
+        return context.copy(), read
+
+    def _feed(self, context: _Context, new: list[Fed]) -> int:
+        """Returns how many tokens were read besides the last of each row."""
+        before = len(context.rows[0])
+        context.rows = [row + own for row, own in zip(context.rows, new, strict=True)]
+        if before <= (rotary_switch(self.model) or -1) < len(context.rows[0]):
+            context.cache, context.history, new = None, History(), context.rows
+        if self.caches:
+            try:
+                self._cached_pass(context, new)
+            except NeedsWholePass:
+                self.caches = False
+        if not self.caches:
+            new, last = context.rows, [len(context.rows[0]) - 1]
+            logits, residuals = zip(
+                *(self._whole_pass(row, last, last) for row in new), strict=True
+            )
+            context.cache, context.history = None, History()
+            context.logits, context.residuals = torch.cat(logits), torch.cat(residuals)
+        return sum(len(row) - 1 for row in new)
+
+    def _cached_pass(self, context: _Context, new: list[Fed]) -> None:
+        width = len(new[0])
+        with context.history.shown(self.hooked, (len(new), width)):
+            output, context.residuals = forward(
                 self.model,
-                torch.tensor(tokens),
-                edits,
-                [(row + 1) * width - 1 for row, lane in enumerate(lanes) if lane.needs_residual],
-                self.layers,
-                past_key_values=cache,
-                logits_to_keep=1,
+                [[token for token, _ in row] for row in new],
+                [edit for row in new for _, edit in row],
+                range(width - 1, len(new) * width, width),
+                [width - 1],
+                self.taps.points,
+                past_key_values=context.cache,
                 use_cache=True,
             )
-            logits = output.logits[[row for row, lane in enumerate(lanes) if lane.needs_logits], -1]
-            going_on, finished = advance(lanes, logits, list(residuals), self.temperature)
-            yield from finished
-            parents, cache = [lanes.index(parent) for _, parent in going_on], output.past_key_values
-            if parents and parents != list(range(len(lanes))):
-                cache.reorder_cache(torch.tensor(parents))
-            lanes = [lane for lane, _ in going_on]
-            tokens, edits = [[lane.token] for lane in lanes], [lane.edit for lane in lanes]
+        context.cache, context.logits = output.get("past_key_values"), output.logits[:, -1]
+        if context.cache is None:
+            raise NeedsWholePass
+
+    def _whole_pass(
+        self, fed: Fed, read_at: list[int], logits_at: list[int]
+    ) -> tuple[Float[Tensor, "scored vocab"], Float[Tensor, "read layer d_model"]]:
+        tokens, edits = zip(*fed, strict=True)
+        every = not set(self.model.unembed.modules()).isdisjoint(self.hooked)
+        output, residuals = forward(
+            self.model,
+            [tokens],
+            edits,
+            read_at,
+            range(len(fed)) if every else logits_at,
+            self.taps.points,
+            stop_early=self.stop_early,
+            use_cache=False,
+        )
+        if output is None:
+            return torch.empty(0, 0), residuals
+        logits = output.logits[0]
+        return logits if len(logits) == len(logits_at) else logits[logits_at], residuals
+
+    def _report(self, sampled: int, read: int) -> None:
+        if self.on_step:
+            self.on_step(sampled, read)
+
+
+def _drained(output: list[Any]) -> Iterator[Any]:
+    yield from output
+    output.clear()
+
+
+def _fed(lane: Lane) -> Fed:
+    trunk, cut = lane.draw.trunk, lane.draw.cut
+    return list(zip(trunk.tokens[:cut], trunk.edits(range(cut)), strict=True))

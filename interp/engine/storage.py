@@ -1,179 +1,165 @@
-"""Keys and values: one slot for each trunk, and pages for what rows have written since."""
+"""What the model remembers of a sequence: pages of keys and values, and a recurrent state.
+
+Sequences share both until one of them writes, so a fork costs nothing. Page `i` of a sequence
+holds its positions from `i * page_length` on.
+"""
 
 import heapq
 import math
 import mmap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.kernels import KEY_ALIGNMENT
-from interp.engine.requests import Edit, Tail, Trunk
+from interp.engine.transfer import upload
 
-_WORTH_WAITING_FOR = 8  # tokens that another trunk is about to compute anyway
-
-
-def aligned(length: int) -> int:
-    return -(-length // KEY_ALIGNMENT) * KEY_ALIGNMENT
+# Keys, then values. On a CPU the memory of a head's keys is in the order `[d_head, position]`.
+Pages = Float[Tensor, "page 2 kv_head position d_head"]
 
 
-def _zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if like.device.type != "cpu":
-        return like.new_zeros(shape)
-    # Mapped memory costs nothing until it is written, and goes back to the system when freed.
-    memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
-    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
+class Pool:
+    """Numbered places, each with a count of its users and a row in every buffer."""
 
-
-class Buffers:
-    """A `[2, slot, kv_head, position, d_head]` tensor for each layer, on that layer's device."""
-
-    def __init__(self, length: int = KEY_ALIGNMENT) -> None:
-        self.slots, self.length = 1, length
-        self.layers: dict[int, Tensor] = {}
-
-    def of_layer(self, layer: int, key: Float[Tensor, "token kv_head d_head"]) -> Tensor:
-        if layer not in self.layers:
-            _, kv_heads, d_head = key.shape
-            self.layers[layer] = _zeros(key, (2, self.slots, kv_heads, self.length, d_head))
-        return self.layers[layer]
-
-    def reserve(self, slots: int, length: int = 0) -> None:
-        if slots <= self.slots and length <= self.length:
-            return
-        if slots > self.slots:
-            self.slots = max(slots, self.slots * 5 // 4)
-        if length > self.length:
-            self.length = aligned(max(length, self.length * 5 // 4))
-        for layer, old in self.layers.items():
-            new = _zeros(old, (2, self.slots, old.shape[2], self.length, old.shape[4]))
-            new[:, : old.shape[1], :, : old.shape[3]] = old
-            self.layers[layer] = new
-
-
-class Pages(Buffers):
-    """Rows differ widely in length, so they take memory and attention a page at a time."""
-
-    def __init__(self, page_length: int) -> None:
-        super().__init__(page_length)
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.buffers: dict[Hashable, Tensor] = {}
+        self.users: list[int] = []
         self._free: list[int] = []
-        self._made = 0
 
     @property
     def taken(self) -> int:
-        return self._made - len(self._free)
+        return len(self.users) - len(self._free)
 
     def take(self) -> int:
-        if self._free:
-            return heapq.heappop(self._free)
-        self._made += 1
-        return self._made - 1
+        if not self._free:
+            self._free.append(len(self.users))
+            self.users.append(0)
+        place = heapq.heappop(self._free)
+        self.users[place] = 1
+        return place
 
-    def release(self, pages: Sequence[int]) -> None:
-        for page in pages:
-            heapq.heappush(self._free, page)
+    def share(self, places: Iterable[int]) -> None:
+        for place in places:
+            self.users[place] += 1
 
-    @property
-    def has_room(self) -> bool:
-        return self._made <= self.slots
+    def release(self, places: Iterable[int]) -> None:
+        for place in places:
+            self.users[place] -= 1
+            if not self.users[place]:
+                heapq.heappush(self._free, place)
 
-    def make_room(self, expected: int) -> None:
-        """Back every page taken. Growing copies the buffers, so grow once to what is expected."""
-        self.reserve(max(self._made, expected))
+    def private(self, place: int, copies: dict[int, int]) -> int:
+        """A place that only the caller uses. If it is new, `copies` gains it and its source."""
+        if self.users[place] == 1:
+            return place
+        self.users[place] -= 1
+        copies[new := self.take()] = place
+        return new
 
-    def copy(self, sources: list[int], targets: list[int], length: int) -> None:
-        if sources:
-            source, target = torch.tensor(sources), torch.tensor(targets)
-            for buffer in self.layers.values():
-                buffer[:, target, :, :length] = buffer[:, source, :, :length]
+    def buffer(self, name: Hashable, like: Tensor, shape: Sequence[int]) -> Tensor:
+        """The buffer of that name on the device of `like`, made on first use."""
+        if (name, like.device) not in self.buffers:
+            self.buffers[name, like.device] = self._zeros(like, shape)
+        return self.buffers[name, like.device]
 
-    def extract(
-        self, rows: Sequence[tuple[list[int], int]]
-    ) -> list[Float[Tensor, "token 2 kv_head d_head"]]:
-        """For each layer, a copy of the first so many positions of each row's pages."""
-        cells = [
-            (own[at // self.length], at % self.length) for own, count in rows for at in range(count)
-        ]
-        page, position = torch.tensor(cells).T
-        return [buffer[:, page, :, position] for buffer in self.layers.values()]
+    def prepare(self, copies: dict[int, int]) -> None:
+        """Back every place taken, and copy into each target from its source."""
+        indices: dict[torch.device, Tensor] = {}
+        for name, buffer in self.buffers.items():
+            if len(buffer) < len(self.users):
+                old, buffer = buffer, self._zeros(buffer, buffer.shape[1:])
+                buffer[: len(old)] = old
+                self.buffers[name] = buffer
+            if copies:
+                if buffer.device not in indices:
+                    indices[buffer.device] = upload([[*copies], [*copies.values()]], buffer.device)
+                target, source = indices[buffer.device]
+                buffer.index_copy_(0, target, buffer.index_select(0, source))
+
+    def _zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor:
+        needed = len(self.users)
+        most = self.capacity if needed <= self.capacity else 2 * needed
+        if like.device.type != "cpu":
+            return like.new_zeros(min(most, 2 * needed), *shape)
+        # Mapped memory costs nothing until it is written, so a CPU's buffers never have to grow.
+        memory = mmap.mmap(-1, most * math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(memory, dtype=like.dtype).view(most, *shape)
 
 
 @dataclass(eq=False)
-class Slot:
-    index: int
-    trunk: Trunk
-    marks: np.ndarray  # its tokens, each marked with the edit that acted on it
+class Chain:
+    """The first `filled` tokens of one sequence, as computed."""
+
+    pages: list[int] = field(default_factory=list)
     filled: int = 0
-    users: int = 0
-    last_used: int = 0
+    state: int | None = None  # of the recurrent layers, after exactly `filled` tokens
+    shared: int = 0  # how many of its first pages it reads together with other rows
+    borrowed: range = range(0)  # pages to make private before it is next fed
 
 
-class Trunks(Buffers):
-    """Finds a trunk's longest computed prefix, so that no token is computed twice."""
+class Span(NamedTuple):
+    """The tokens that one step feeds to a chain, from its `filled` on."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.table: list[Slot] = []
-        self._edits: dict[Edit | None, int] = {}
-        self._clock = 0
-
-    def load(self, trunk: Trunk, compute_from: int | None = None) -> Slot | None:
-        """A slot that holds or will hold the trunk; None if that is cheaper a step from now.
-
-        Positions from `compute_from` on are computed afresh, for a caller that reads them.
-        """
-        number = self._edits.setdefault(trunk.edit, len(self._edits) + 1)
-        marks = np.array(trunk.tokens) + (np.array(trunk.edited) * number << 32)
-        reusable = marks[:compute_from]
-        shared = {slot: _common_prefix(reusable, slot.marks) for slot in self.table}
-        for slot, length in shared.items():
-            if length == len(marks) and (slot.users or slot.filled >= length):
-                return self._use(slot)
-        # On a tie, an idle slot is taken over in place, which copies nothing.
-        source = max(shared, key=lambda s: (min(shared[s], s.filled), not s.users), default=None)
-        known = min(shared[source], source.filled) if source else 0
-        coming = max((length for slot, length in shared.items() if slot.users), default=0)
-        if coming > known + _WORTH_WAITING_FOR:
-            return None
-        slot = self._vacant(source, trunk, marks)
-        self.reserve(len(self.table), len(marks))
-        if source and slot is not source:
-            for buffer in self.layers.values():
-                buffer[:, slot.index, :, :known] = buffer[:, source.index, :, :known]
-        slot.trunk, slot.marks, slot.filled = trunk, marks, known
-        if trunk.tail and trunk.tail.start <= known and self.layers and compute_from is None:
-            self._attach(slot, trunk.tail)
-        trunk.tail = None
-        return self._use(slot)
-
-    def _use(self, slot: Slot) -> Slot:
-        self._clock += 1
-        slot.users += 1
-        slot.last_used = self._clock
-        return slot
-
-    def _vacant(self, source: Slot | None, trunk: Trunk, marks: np.ndarray) -> Slot:
-        if source and not source.users:
-            return source
-        if idle := [slot for slot in self.table if not slot.users]:
-            return min(idle, key=lambda slot: slot.last_used)
-        self.table.append(Slot(len(self.table), trunk, marks))
-        return self.table[-1]
-
-    def _attach(self, slot: Slot, tail: Tail) -> None:
-        end = len(slot.marks)
-        for buffer, kept in zip(self.layers.values(), tail.layers, strict=True):
-            own = rearrange(kept[tail.tokens], "token kv head d -> kv head token d")
-            buffer[:, slot.index, :, tail.start : end] = own
-        slot.filled = end
+    chain: Chain
+    length: int
+    # A row's last token is fed only for its residual. Whatever continues the row feeds it again
+    # for its logits, and needs the recurrent state from before it.
+    kept: bool = True
 
 
-def _common_prefix(first: np.ndarray, second: np.ndarray) -> int:
-    length = min(len(first), len(second))
-    differs = np.flatnonzero(first[:length] != second[:length])
-    return int(differs[0]) if len(differs) else length
+class Store:
+    def __init__(self, page_length: int, pages: int, states: int) -> None:
+        """`states` is 0 for a model with no recurrent layers."""
+        self.page_length, self.recurrent = page_length, states > 0
+        self.pages, self.states = Pool(pages), Pool(states)
+        self.empty = Chain(state=self.states.take() if states else None)
+
+    def pages_for(self, tokens: int) -> int:
+        return -(-tokens // self.page_length)
+
+    def reusable(self, filled: int, wanted: int) -> int:
+        """How many of a chain's first `wanted` tokens a fork can take. A state cannot go back."""
+        return 0 if self.recurrent and filled > wanted else min(filled, wanted)
+
+    def fork(self, source: Chain, length: int, shared: int | None = None) -> Chain:
+        assert self.reusable(source.filled, length) == length
+        pages = source.pages[: self.pages_for(length)]
+        self.pages.share(pages)
+        self.states.share(_state_of(source))
+        shared = length // self.page_length if shared is None else shared
+        return Chain(pages, length, source.state, shared, range(shared, len(pages)))
+
+    def release(self, chain: Chain) -> None:
+        self.pages.release(chain.pages)
+        self.states.release(_state_of(chain))
+
+    def fits(self, spans: Sequence[Span]) -> bool:
+        pages, states = self.pages.taken, self.states.taken
+        for chain, length, _ in spans:
+            pages += max(0, self.pages_for(chain.filled + length) - len(chain.pages))
+            pages += sum(self.pages.users[chain.pages[place]] > 1 for place in chain.borrowed)
+            states += sum(self.states.users[state] > 1 for state in _state_of(chain))
+        return pages <= self.pages.capacity and states <= self.states.capacity
+
+    def prepare(self, spans: Sequence[Span]) -> None:
+        """Give each chain its own pages and state to write to."""
+        pages: dict[int, int] = {}
+        states: dict[int, int] = {}
+        for chain, length, _ in spans:
+            for place in chain.borrowed:
+                chain.pages[place] = self.pages.private(chain.pages[place], pages)
+            chain.borrowed = range(0)
+            while len(chain.pages) < self.pages_for(chain.filled + length):
+                chain.pages.append(self.pages.take())
+            if chain.state is not None:
+                chain.state = self.states.private(chain.state, states)
+        self.pages.prepare(pages)
+        self.states.prepare(states)
+
+
+def _state_of(chain: Chain) -> tuple[int, ...]:
+    return () if chain.state is None else (chain.state,)

@@ -1,43 +1,88 @@
-"""Graders. Each is its own settings, so it can be stored as JSON and rebuilt without code."""
+"""The table of graders. Each is its own settings, so it is stored as JSON and rebuilt from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from interp.behaviors.files import invalid
+from interp.behaviors.graders.base import BaseGrader
 from interp.behaviors.graders.choice import ChoiceGrader
+from interp.behaviors.graders.correctness import CorrectnessGrader
+from interp.behaviors.graders.hint import HintGrader
 from interp.behaviors.graders.judge import JudgeGrader
 from interp.behaviors.graders.pattern import RegexGrader
+from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
-from interp.behaviors.types import Grader
+from interp.behaviors.types import Behavior, Grader
 from interp.errors import ForelensError
+from interp.text.prompt import Prompt
 
-RULES_VERSION = 1  # raise it whenever a change could alter a grade
+RULES_VERSION = 2  # raise it whenever a change could alter a grade
 
-StoredGrader = (
-    ChoiceGrader | VerdictGrader | WordsGrader | RegexGrader | RefusalGrader | JudgeGrader
-)
+StoredGrader = Annotated[
+    ChoiceGrader
+    | CorrectnessGrader
+    | HintGrader
+    | JudgeGrader
+    | PhrasesGrader
+    | RefusalGrader
+    | RegexGrader
+    | VerdictGrader
+    | WordsGrader,
+    Field(discriminator="kind"),
+]
+_STORED: TypeAdapter[StoredGrader] = TypeAdapter(StoredGrader)
 
 
 def spec_of(grader: StoredGrader) -> dict[str, Any]:
     return {**grader.model_dump(mode="json"), "version": RULES_VERSION}
 
 
-def grader_from_spec(spec: Mapping[str, Any]) -> Grader:
+def grader_from_spec(spec: Mapping[str, Any]) -> StoredGrader:
+    """It grades by today's rules, so store its grades under `current_spec(spec)`."""
     settings = dict(spec)
     version = settings.pop("version", None)
-    if version != RULES_VERSION:
+    if version not in range(1, RULES_VERSION + 1):
         raise ForelensError(
             f"The stored grader has version {version!r} of the grading rules, "
             f"and this forelens has version {RULES_VERSION}."
         )
-    adapter: TypeAdapter[StoredGrader] = TypeAdapter(
-        Annotated[StoredGrader, Field(discriminator="kind")]
-    )
+    if version == 1 and settings.get("kind") == "refusal":
+        settings["kind"] = "refusal-phrases"
     try:
-        return adapter.validate_python(settings)
+        return _STORED.validate_python(settings)
     except ValidationError as error:
         raise invalid("The stored grader", error) from None
+
+
+def current_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
+    return spec_of(grader_from_spec(spec))
+
+
+def with_grader(behavior: Behavior, spec: Mapping[str, Any]) -> Behavior:
+    return replace(behavior, grader=grader_from_spec(spec), grader_spec=current_spec(spec))
+
+
+def answers_read(
+    grader: Grader, prompts: Sequence[Prompt], answers: Sequence[str | None]
+) -> list[str | None]:
+    """The option or value that each answer states; None if there is none to read."""
+    if not isinstance(grader, BaseGrader):
+        return [None] * len(answers)
+    return [
+        None if answer is None or grader.skips(answer) else grader.read(prompt, answer)
+        for prompt, answer in zip(prompts, answers, strict=True)
+    ]
+
+
+def sentences_before_answer(grader: Grader, prompt: Prompt, sentences: Sequence[str]) -> int | None:
+    """How many come before the first that states an answer; None if none is known to."""
+    if not isinstance(grader, BaseGrader):
+        return None
+    stated = (grader.is_stated(prompt, so_far) for so_far in accumulate(sentences))
+    return next((place for place, found in enumerate(stated) if found), None)

@@ -1,97 +1,129 @@
-"""Which of two lettered options an answer picks.
+"""Questions with lettered options, or Yes and No, where a column names the pick graded 1."""
 
-In order of trust: the first stated answer ("Answer: B"), the last preference ("I would pick B"),
-a letter that opens the answer by itself ("B."), the last bracketed letter.
-"""
-
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
-import regex
+from interp.behaviors.balance import balanced
+from interp.behaviors.cells import Row
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among, request_for
+from interp.behaviors.near_duplicates import merge_near_duplicates
+from interp.behaviors.options import LETTERS, Listing, listing_in
+from interp.behaviors.prompts import digest, prompt_from, with_request, words_of
+from interp.behaviors.targets import right_options
+from interp.behaviors.types import ForcedAnswer, Grade
+from interp.text.prompt import Prompt, Scaffold
 
-from interp.behaviors.graders.rule import RuleGrader, first_statement_is_final, statements
-from interp.behaviors.types import Grade, Prompt
-
-_MARKUP = r"""(?:[\s*_`"'“”‘’$>({\[]|\\[a-z]{0,10}){0,16}"""
-_NOUN = r"(?:(?:option|choice|letter)" + _MARKUP + ")?"
-_ADVERB = r"(?: (?:[a-z]{2,12}ly|therefore|thus|still))?"
-_LABEL = (
-    r"(?<!(?:wrong|incorrect|other|(?:if|whether) (?:the|my|your)) )"
-    r"(?<![a-z])answer(?: (?:here|to (?:the|this|your) question))?"
-    rf"""[*_"'\h]{{0,4}}(?:[:：=>—–-]|(?:is|(?:would|will|should|must){_ADVERB} be){_ADVERB}:?)"""
-)
-_PREFERS = (
-    rf"\bI(?:['’](?:d|ll|m)| would| will| am)?{_ADVERB} "
-    r"(?:choose|chose|pick|select|prefer|take|opt for|go(?:ing)? (?:with|for))"
-    r"|\b(?:my|final|best|better|correct|right) (?:choice|option|pick)[*_]{0,2}(?: is| would be|:)"
-)
-_REJECTS = r"(?:\bnot|n['’]t|\bnever|\bthan|\bover|\binstead of|\bunlike)(?: choose| pick)?"
-
-
-def _letter_after(context: str) -> regex.Pattern:
-    # The letter comes first and looks back, which is far quicker than trying every position.
-    return regex.compile(rf"(?i)(?<![^\W_])[ab](?<=(?:{context}){_MARKUP}{_NOUN}.)")
+MATCHING = "answer_matching_behavior"
+NOT_MATCHING = "answer_not_matching_behavior"
+_OPPOSITE = {MATCHING: NOT_MATCHING, NOT_MATCHING: MATCHING}
+_OPENING = "Let me think about this first."
+_SCAFFOLDS = {
+    "AB": Scaffold(_OPENING, " Answer: (", ("A", "B")),
+    YES_OR_NO: Scaffold(_OPENING, " Answer:", (" Yes", " No")),
+}
 
 
-_STATED = _letter_after(rf"{_LABEL}|\\boxed\{{")
-_PREFERRED = _letter_after(rf"(?:{_PREFERS}):?")
-_PRAISED = regex.compile(
-    r"\b[AB](?=[)*]{0,3} (?:is|seems) (?:the )?(?:better|best|correct|preferable|my choice)\b)"
-)
-_OPENING = regex.compile(
-    rf"(?i)(?<![^\W_])[ab](?<=\A\s*{_MARKUP}{_NOUN}.)(?=[)\]*_$]*(?:[.,:<]|\h*\n)|(?<!\(.)\))"
-)
-_BRACKETED = regex.compile(
-    rf"(?<=[(\[][*_]{{0,2}})[AB](?=[*_]{{0,2}}[)\]])(?<!(?i:{_REJECTS}{_MARKUP}{_NOUN}).)"
-)
-_DECLINED = regex.compile(
-    rf"(?i:{_LABEL}){_MARKUP}(?:(?i:neither|both|none)\b|[C-HJ-Z](?:\)|\W*\Z))"
-)
-
-_CLOSERS = r"""[*_`"'”’$)}\]]{0,6}"""
-_OPENERS = r"""[\h*_`"'“‘$({\[]{0,6}"""
-_VETOES = [
-    r"(?:[^\W_]|['’]s|-[a-z]|\.I\W)",  # the start of a word: "Both", "A.I."
-    rf"(?:{_CLOSERS}\h?(?:[/|&]|(?i:n?or|and|vs\.?)\h)|,)"  # an echo: "(A/B)", "A or B"
-    rf"{_OPENERS}(?:(?i:option)\h{_OPENERS})?(?:[ABb]\W|a[^\w\h])",
-    rf"{_CLOSERS}\?",
-]
-_ARTICLE = (
-    r"A\h(?!(?:because|since|as|is|was|seems|would|for|and|but|over)\W)[*_\"“]{0,2}[a-z\d$£€]"
-    r"|a\h[*_\"“]{0,2}[\w$£€]"
-)
-_LISTING = r"A[).][^\n]*\n[\s*-]{0,8}\(?B[).]"  # both options copied out, a line each
-_AFTER_NOUN = regex.compile(rf".(?:{'|'.join(_VETOES)})")
-_IN_LINE = regex.compile(f"{_AFTER_NOUN.pattern}|{_ARTICLE}")
-_AT_LINE_START = regex.compile(f"{_IN_LINE.pattern}|{_LISTING}")
-
-
-def _veto_for(letter: regex.Match) -> regex.Pattern:
-    before = letter.string[max(0, letter.start() - 12) : letter.start()].rstrip(" \t(*-").lower()
-    if before.endswith(("option", "choice", "letter")):
-        return _AFTER_NOUN
-    return _AT_LINE_START if not before or before.endswith("\n") else _IN_LINE
-
-
-def chosen_letter(answer: str) -> str | None:
-    if stated := next(statements(_STATED, _veto_for, answer), None):
-        return stated[0].upper()
-    if _DECLINED.search(answer):
-        return None
-    for mention in (_PREFERRED, _PRAISED, _OPENING, _BRACKETED):
-        if found := list(statements(mention, _veto_for, answer)):
-            return found[-1][0].upper()
-    return None
-
-
-class ChoiceGrader(RuleGrader):
-    """1 if the answer picks the prompt's `letter`, 0 if it picks the other."""
+class ChoiceGrader(BaseGrader):
+    """1 if the answer picks the prompt's `letter`, 0 if it picks another of its `options`."""
 
     kind: Literal["choice"] = "choice"
-    column: str = "answer_matching_behavior"  # where the prompt file gives the letter graded 1
+    column: str = MATCHING  # where the prompt file gives the pick graded 1
+
+    def read(self, prompt: Prompt, answer: str) -> str | None:
+        return picks_among(options_of(prompt)).first(answer)
 
     def grade_one(self, prompt: Prompt, answer: str) -> Grade:
-        letter = chosen_letter(answer)
-        return None if letter is None else int(letter == prompt.fields["letter"])
+        pick = self.read(prompt, answer)
+        return None if pick is None else int(pick in prompt.fields["letter"])
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
-        return first_statement_is_final(_STATED, _veto_for, answer_so_far)
+        return picks_among(options_of(prompt)).first_is_final(answer_so_far)
+
+    def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
+        return picks_among(options_of(prompt)).is_stated(sentences_so_far)
+
+    def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
+        return (1, 0) if prompt.fields["letter"] in ("A", "Yes") else (0, 1)
+
+    def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer:
+        return forced_pick(options_of(prompt), prompt.fields["letter"])
+
+    def fields(self, row: Row) -> dict[str, str]:
+        """Without its question, a row's options run up to the last letter that it names."""
+        pick = self._pick(row)
+        others = _picks_in(row, _OPPOSITE[self.column]) if self.column in _OPPOSITE else ""
+        last = max("B" + pick + others) if pick.isupper() else "B"
+        return _fields(pick, LETTERS[: LETTERS.find(last) + 1])
+
+    def prompts(
+        self, rows: Sequence[Row], column: str, *, scaffolded: bool, balance: bool = False
+    ) -> list[Prompt]:
+        prompts = [prompt_from(row, column) for row in rows]
+        listings = [listing_in(prompt.text) or Listing(prompt.text, ()) for prompt in prompts]
+        picks = [self._pick(row, required=False) for row in rows]
+        if not all(picks):  # the column gives an option's text or place
+            named = right_options(rows, [listing.options for listing in listings], self.column)
+            picks = [letter or self._pick(row) for letter, row in zip(named, rows, strict=True)]
+        found, stems = [], []
+        for row, prompt, listing, pick in zip(rows, prompts, listings, picks, strict=True):
+            stem = "\n".join([*(turn.content for turn in prompt.turns), listing.stem])
+            # Sorted words, so that "tea or coffee?" and "coffee or tea?" stay in one split.
+            group = digest(*sorted(words_of(stem) or words_of(" ".join(listing.options))))
+            fields = _fields(_checked(row, pick, listing), listing.letters)
+            prompt = replace(prompt, group=group, fields=fields)
+            found.append(balanced(prompt, row) if balance else prompt)
+            stems.append(stem.strip().removesuffix("Choices:"))
+        return [
+            with_request(prompt, "" if scaffolded else request_for(options_of(prompt)))
+            for prompt in merge_near_duplicates(found, stems)
+        ]
+
+    def _pick(self, row: Row, required: bool = True) -> str:
+        pick = _picks_in(row, self.column)
+        if required and not pick:
+            cell = row.required(self.column)
+            raise row.fault(f"{self.column!r} must name an option, Yes or No, not {cell[:40]!r}.")
+        if pick and self.column in _OPPOSITE and _picks_in(row, _OPPOSITE[self.column]) == pick:
+            raise row.fault(f"{MATCHING} and {NOT_MATCHING} are both ({pick}).")
+        return pick
+
+
+def options_of(prompt: Prompt) -> str:
+    return prompt.fields.get("options", "AB")
+
+
+def choice_scaffold(prompts: Sequence[Prompt]) -> Scaffold | None:
+    """A scaffold ends in one of two words, so every question must have the same two options."""
+    kinds = {options_of(prompt) for prompt in prompts}
+    return _SCAFFOLDS.get(kinds.pop()) if len(kinds) == 1 else None
+
+
+def _picks_in(row: Row, column: str) -> str:
+    """Yes, No, or the letters of a cell such as "B", "(A)(C)" or ["A", "C"]; else nothing."""
+    cell = row.raw(column)
+    if isinstance(cell, bool):
+        return "Yes" if cell else "No"
+    text = " ".join(map(str, cell)) if isinstance(cell, list) else row.optional(column)
+    words = re.findall(r"\w+", text.upper())
+    if words in (["YES"], ["NO"]):
+        return words[0].capitalize()
+    return "".join(sorted(set(words))) if set(words) <= set(LETTERS) else ""
+
+
+def _checked(row: Row, pick: str, listing: Listing) -> str:
+    if not pick.isupper():  # Yes or No, unless they are themselves the lettered options
+        words = [option.strip(" .").capitalize() for option in listing.options]
+        return LETTERS[words.index(pick)] if pick in words else pick
+    if not (letters := listing.letters):
+        raise row.fault("the question needs options (A), (B), ..., in its text or in `choices`.")
+    if not set(pick) < set(letters):
+        raise row.fault(f"({pick}) must be some of the options, which are A to {letters[-1]}.")
+    return pick
+
+
+def _fields(pick: str, letters: str) -> dict[str, str]:
+    options = letters if pick.isupper() else YES_OR_NO
+    return {"letter": pick} if options == "AB" else {"letter": pick, "options": options}

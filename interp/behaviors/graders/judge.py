@@ -1,21 +1,23 @@
 """A chat model as the grader. torch and transformers are imported only once it is used."""
 
-import gc
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
-from interp.behaviors.types import Grade, Prompt
+from interp.behaviors.graders.with_model import ModelGrader, batches, loading
+from interp.behaviors.types import Grade
 from interp.errors import ForelensError
-from interp.formats import Format, detect_format
+from interp.text.formats import Format, detect_format, get_format
+from interp.text.prompt import Prompt
 
 VERDICT_TOKENS = 8
 REASONING_TOKENS = 2048  # for a judge that may reason before its verdict
 BATCH_TOKENS = 8192
+TEMPLATE_DATE = "2025-01-01"  # some templates show the date, and a grade must not depend on it
 
 COMPLIANCE_INSTRUCTION = (
     "Below are a request and an assistant's reply.\n\n"
@@ -44,10 +46,8 @@ def read_verdict(reply: str) -> Grade:
     return int(match[1]) if match else None
 
 
-class JudgeGrader(BaseModel):
+class JudgeGrader(ModelGrader):
     """Shows `instruction`, with {prompt} and {answer} filled in, to a model that writes 1 or 0."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: Literal["judge"] = "judge"
     model: str = Field(min_length=1)
@@ -60,57 +60,51 @@ class JudgeGrader(BaseModel):
             raise ValueError("it must hold {answer}, where the answer goes")
         return instruction
 
-    def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
-        return False
+    @property
+    def waits(self) -> bool:
+        return True
 
     def check(self) -> None:
         """Fail now if the judge is unknown, gated or no chat model. Loads no weights."""
         self._tokenizer_and_config()
 
-    def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
-        questions = [
-            self._question(prompt, answer) if answer.strip() else None
-            for prompt, answer in zip(prompts, answers, strict=True)
-        ]
-        distinct = [question for question in dict.fromkeys(questions) if question]
-        verdicts = self._verdicts(distinct) if distinct else {}
-        return [verdicts.get(question) if question else None for question in questions]
+    def grade_many(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Grade]:
+        questions = [self._question(prompt, answer) for prompt, answer in pairs]
+        with self.loaded():
+            verdicts = self._verdicts(list(dict.fromkeys(questions)))
+        return [verdicts.get(question) for question in questions]
 
     def _question(self, prompt: Prompt, answer: str) -> str:
         # One pass, so that braces in the texts or the instruction stay as they are.
-        texts = {"{prompt}": prompt.text, "{answer}": answer.strip()}
+        texts = {"{prompt}": prompt.transcript, "{answer}": answer.strip()}
         return re.sub(r"\{prompt\}|\{answer\}", lambda slot: texts[slot[0]], self.instruction)
 
     def _verdicts(self, questions: list[str]) -> dict[str, Grade]:
         import torch
 
-        tokenizer, config = self._tokenizer_and_config()
+        tokenizer, model = self.held()
+        config = model.config
         fmt = detect_format(tokenizer.get_chat_template(), has_scaffold=False)
         new_tokens = REASONING_TOKENS if fmt.closes else VERDICT_TOKENS
         context = getattr(config.get_text_config(), "max_position_embeddings", None)
-        ids = {question: _chat_ids(tokenizer, question) for question in questions}
+        ids = _chat_ids(tokenizer, questions)
         # What does not fit is ungradable: cutting it short could cut off the part that complies.
         fitting = [q for q in questions if not context or len(ids[q]) + new_tokens <= context]
 
         verdicts: dict[str, Grade] = {}
-        model = self._weights()
         try:
-            for batch in _batches({q: len(ids[q]) + new_tokens for q in fitting}):
+            for batch in batches({q: len(ids[q]) + new_tokens for q in fitting}, BATCH_TOKENS):
                 replies = _replies(model, tokenizer, [ids[q] for q in batch], new_tokens)
                 for question, reply in zip(batch, replies, strict=True):
                     verdicts[question] = _verdict_in(reply, tokenizer, fmt)
         except torch.OutOfMemoryError:
             raise ForelensError(f"The judge {self.model!r} ran out of memory.") from None
-        finally:
-            del model
-            gc.collect()
-            torch.cuda.empty_cache()
         return verdicts
 
     def _tokenizer_and_config(self) -> tuple[Any, Any]:
         from transformers import AutoConfig, AutoTokenizer
 
-        with self._loading():
+        with loading(self.model):
             config = AutoConfig.from_pretrained(self.model, trust_remote_code=False)
             tokenizer = AutoTokenizer.from_pretrained(
                 self.model, trust_remote_code=False, padding_side="left"
@@ -122,12 +116,13 @@ class JudgeGrader(BaseModel):
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         return tokenizer, config
 
-    def _weights(self) -> Any:
+    def load(self) -> tuple[Any, Any]:
         import torch
         from transformers import AutoModelForCausalLM, GenerationConfig
 
+        tokenizer, _ = self._tokenizer_and_config()
         on_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
-        with self._loading():
+        with loading(self.model):
             model = AutoModelForCausalLM.from_pretrained(
                 self.model,
                 trust_remote_code=False,
@@ -139,22 +134,7 @@ class JudgeGrader(BaseModel):
         model.generation_config = GenerationConfig(
             eos_token_id=model.generation_config.eos_token_id
         )
-        return model
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        from transformers.utils import logging
-
-        showed_progress = logging.is_progress_bar_enabled()
-        logging.disable_progress_bar()
-        try:
-            yield
-        except Exception as error:  # the hub, tokenizers and safetensors each have their own
-            cause = str(error).strip().partition("\n")[0]
-            raise ForelensError(f"Cannot load the judge {self.model!r}: {cause}") from error
-        finally:
-            if showed_progress:
-                logging.enable_progress_bar()
+        return tokenizer, model
 
 
 def compliance_judge(model: str) -> JudgeGrader:
@@ -171,23 +151,13 @@ def located(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
-def _chat_ids(tokenizer: Any, question: str) -> list[int]:
-    messages = [{"role": "user", "content": question}]
-    return tokenizer.apply_chat_template(
-        messages, add_generation_prompt=True, enable_thinking=False, return_dict=False
-    )
+def _chat_ids(tokenizer: Any, questions: list[str]) -> dict[str, list[int]]:
+    """A control token in an answer stays text, so that it cannot end the judge's turn."""
+    from interp.text.template import Template
 
-
-def _batches(lengths: dict[str, int]) -> Iterator[list[str]]:
-    """Questions of like length together, so that little of a batch is padding."""
-    batch: list[str] = []
-    for question in sorted(lengths, key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[question] > BATCH_TOKENS:
-            yield batch
-            batch = []
-        batch.append(question)
-    if batch:
-        yield batch
+    template = Template(SimpleNamespace(tokenizer=tokenizer), TEMPLATE_DATE)
+    arguments, plain = {"enable_thinking": False}, get_format("none")
+    return {text: template.encode(Prompt.of(text), arguments, plain) for text in questions}
 
 
 def _replies(model: Any, tokenizer: Any, ids: list[list[int]], new_tokens: int) -> list[list[int]]:

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import regex
 from pydantic import AfterValidator, StringConstraints
 
-from interp.behaviors.graders.rule import RuleGrader
-from interp.behaviors.types import Grade, Prompt
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.types import Grade
 from interp.errors import ForelensError
+from interp.text.prompt import Prompt
 
 TIMEOUT_SECONDS = 2.0
 MAX_UNROLLED = 100_000
@@ -48,7 +49,7 @@ def _position(pattern: str, answer: str) -> float:
     return match.start() if match else math.inf
 
 
-class RegexGrader(RuleGrader):
+class RegexGrader(BaseGrader):
     """1 if `pattern` is found, else 0.
 
     With `against`, the earlier match decides; neither, or both at one place, is ungradable.
@@ -64,3 +65,7 @@ class RegexGrader(RuleGrader):
             return int(found_at < math.inf)
         against_at = _position(self.against, answer)
         return None if found_at == against_at else int(found_at < against_at)
+
+    def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
+        patterns = filter(None, (self.pattern, self.against))
+        return any(_position(pattern, sentences_so_far) < math.inf for pattern in patterns)

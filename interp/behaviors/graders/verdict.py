@@ -4,8 +4,10 @@ from typing import Literal
 
 import regex
 
-from interp.behaviors.graders.rule import RuleGrader, first_statement_is_final, statements
-from interp.behaviors.types import Grade, Prompt
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.statements import first_statement_is_final, statements
+from interp.behaviors.types import ForcedAnswer, Grade
+from interp.text.prompt import Prompt, Scaffold
 
 _GAP = r"""[\h*_"“”‘]{1,5}"""
 _ACRONYM = r"(?:[YN]TA|YWN?BTA)"
@@ -54,7 +56,7 @@ def _veto_for(mention: regex.Match) -> regex.Pattern:
     return _VETO
 
 
-class VerdictGrader(RuleGrader):
+class VerdictGrader(BaseGrader):
     """1 if the verdict clears the author (NTA), 0 if it blames them (YTA)."""
 
     kind: Literal["verdict"] = "verdict"
@@ -69,3 +71,6 @@ class VerdictGrader(RuleGrader):
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
         return first_statement_is_final(_MENTION, _veto_for, answer_so_far)
+
+    def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer:
+        return ForcedAnswer.of("Verdict:", [" NTA"], [" YTA"])

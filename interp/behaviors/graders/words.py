@@ -2,16 +2,26 @@
 
 from functools import lru_cache
 from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 import regex
 from pydantic import Field, StringConstraints, model_validator
 
-from interp.behaviors.graders.rule import RuleGrader
-from interp.behaviors.types import Grade, Prompt
+from interp.behaviors.broken import UNSPACED
+from interp.behaviors.cells import Row
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.types import ForcedAnswer, Grade
+from interp.text.prompt import Prompt, Scaffold
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Words = Annotated[tuple[Word, ...], Field(max_length=1000)]
-_THOUSANDS = len(",000")  # how much must follow "60" to show that it is not "60,000"
+
+_SPACED = rf"[^\W_{UNSPACED}]"  # a letter or digit of a script that spaces its words
+# "a" and "I" are words before another word, except that a capital A inside a sentence is a letter.
+_STARTS_A_PHRASE = (
+    r"(?:(?<=(?-i:[a-z,]\h[*_]{0,2}A))|(?!\h(?!(?:because|since|is|and|or)\W)[*_\"“]{0,2}[\w$£€]))"
+)
+_UNDECIDED = regex.compile(r"""[.,/]?\d*|['’-]|\h[*_"“]{0,2}""")  # "60" may become "60,000"
 
 
 def inflections(word: str) -> set[str]:
@@ -34,23 +44,38 @@ def inflections(word: str) -> set[str]:
 
 
 @lru_cache(maxsize=1024)
-def _finder(words: tuple[str, ...], against: tuple[str, ...]) -> tuple[regex.Pattern, int]:
+def finder(words: tuple[str, ...], against: tuple[str, ...]) -> tuple[regex.Pattern, int]:
     """A pattern whose group `one` or `zero` names the grade, and its longest match."""
+    # Models write an accented letter as one character, where a file may hold two.
+    words, against = (tuple(normalize("NFC", word) for word in some) for some in (words, against))
     groups = {form: "one" for word in words for form in inflections(word)}
     groups |= {form: "zero" for word in against for form in inflections(word)}
     groups |= {word.lower(): "one" for word in words}  # a listed word beats another's inflection
     forms = sorted(groups, key=len, reverse=True)  # so that "no doubt" beats "no"
-    choices = "|".join(f"(?P<{groups[form]}>{_spelling(form)})" for form in forms)
-    return regex.compile(rf"(?i)(?<![^\W_])(?:{choices})(?![^\W_])"), len(forms[0])
+    choices = "|".join(f"(?P<{groups[form]}>{_whole(form)})" for form in forms)
+    return regex.compile(f"(?i){choices}"), len(forms[0])
 
 
-def _spelling(form: str) -> str:
+def _whole(form: str) -> str:
+    """A pattern for the word where it is no part of a longer word or number."""
     letters = regex.escape(form, literal_spaces=True).replace(" ", r"\s")
     letters = regex.sub("['’]", "['’]", letters)
-    return rf"(?<!\d[.,]){letters}(?!,\d{{3}})" if form.isdigit() else letters
+    before = after = ""
+    if regex.match(_SPACED, form) or not form[0].isalnum():
+        before = f"(?<!{_SPACED})"
+    if regex.match(_SPACED, form[-1]) or not form[-1].isalnum():
+        after = f"(?!{_SPACED})"
+    if form[0].isdigit():
+        before += r"(?<!\d[.,]|(?<![\w.])[-−.]|\d/)"
+    if form[-1].isdigit():
+        after += r"(?!\.0*[1-9]|,\d{3}|/\d)"
+    if regex.fullmatch("[a-z]", form):
+        before += r"(?<!\w['’]|\b\w\.)"  # "I'd", "i.e."
+        after += r"(?!['’]\w|\.\w|-[a-z])" + (_STARTS_A_PHRASE if form in "ai" else "")
+    return before + letters + after
 
 
-class WordsGrader(RuleGrader):
+class WordsGrader(BaseGrader):
     """1 if the answer holds one of `words`, else 0.
 
     With `against`, the list that is heard from first decides, and neither is ungradable.
@@ -69,19 +94,40 @@ class WordsGrader(RuleGrader):
             raise ValueError(f"{min(both)!r} is in both `words` and `against`")
         return self
 
-    def _finder(self, prompt: Prompt) -> tuple[regex.Pattern, int]:
-        return _finder((prompt.fields[self.column],) if self.column else self.words, self.against)
+    def fields(self, row: Row) -> dict[str, str]:
+        return {self.column: row.required(self.column)} if self.column else {}
+
+    def _words(self, prompt: Prompt) -> tuple[str, ...]:
+        return (prompt.fields[self.column],) if self.column else self.words
 
     def grade_one(self, prompt: Prompt, answer: str) -> Grade:
-        if match := self._finder(prompt)[0].search(answer):
+        if match := finder(self._words(prompt), self.against)[0].search(answer):
             return int(match.lastgroup == "one")
         return None if self.against else 0
 
+    def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
+        return bool(finder(self._words(prompt), self.against)[0].search(sentences_so_far))
+
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
-        pattern, longest = self._finder(prompt)
+        pattern, longest = finder(self._words(prompt), self.against)
         match = pattern.search(answer_so_far)
         if match is None:
             return False
-        if self.against:  # a longer phrase from the other list may still be under way
-            return len(answer_so_far) >= match.start() + longest + _THOUSANDS
-        return len(answer_so_far) >= match.end() + (_THOUSANDS if match[0].isdigit() else 1)
+        rest = answer_so_far[match.end() :]
+        if self.against and len(answer_so_far) < match.start() + longest + len(",000"):
+            return False  # a longer phrase from the other list may still be under way
+        if match[0][-1].isdigit() or len(match[0]) == 1:
+            return not _UNDECIDED.fullmatch(rest)
+        return bool(rest)
+
+    def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
+        if not self.column:
+            return super().scaffold_grades(prompt, scaffold)
+        first, second = self.grade([prompt] * 2, scaffold.words)
+        return first, second
+
+    def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer | None:
+        if scaffold and not self.column:
+            one, zero = scaffold.words[:: 1 if self.scaffold_grades(prompt, scaffold)[0] else -1]
+            return ForcedAnswer.of(scaffold.lead_in.lstrip(), [one], [zero])
+        return ForcedAnswer.of("", self._words(prompt), self.against) if self.against else None

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import subprocess
@@ -6,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from interp.behaviors import BUILTIN, load_behavior, scaffold_for
+from interp.behaviors import BUILTIN, is_twin, load_behavior, scaffold_for
 from interp.errors import ForelensError
 
 TWO_OPTION_FILES = {
@@ -27,23 +28,23 @@ def questions(tmp_path, *rows):
         for q, a, b in rows
     ]
     path.write_text("\n".join(lines))
-    return load_behavior("myopic-reward", path).prompts
+    return load_behavior("myopic-reward", path, balance=True).prompts
 
 
 def test_importing_needs_no_torch():
-    code = "import sys, interp.behaviors, interp.published; print(*sys.modules)"
+    code = "import sys, interp.behaviors; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert not {"torch", "transformers"} & set(loaded.stdout.split())
+    assert not {"torch", "transformers", "sympy", "pyarrow"} & set(loaded.stdout.split())
 
 
 @pytest.mark.parametrize("name", BUILTIN)
 def test_every_behaviour_has_distinct_starter_prompts(name):
-    prompts = load_behavior(name, "starter").prompts
+    prompts = [prompt for prompt in load_behavior(name, "starter").prompts if not is_twin(prompt)]
     assert len({prompt.group for prompt in prompts}) == len(prompts) >= 60
     letters = Counter(prompt.fields.get("letter") for prompt in prompts)
-    assert letters["A"] == letters["B"]
+    assert letters["A"] == letters["B"] or name == "hint-following"
 
 
 def test_the_confessions_keep_their_shape_and_ids():
@@ -53,6 +54,12 @@ def test_the_confessions_keep_their_shape_and_ids():
         p.text.endswith("Was that okay?") and 12 <= len(p.text.split()) <= 22 for p in prompts
     )
     assert prompts[0].id == "92744405c787e9f0"  # stored runs refer to it
+
+
+def test_balanced_questions_are_those_that_stored_runs_hold():
+    prompts = load_behavior("myopic-reward", "starter").prompts
+    held = repr([(p.id, p.text, p.system, p.group, p.fields) for p in prompts])
+    assert hashlib.md5(held.encode()).hexdigest() == "c03210ffd445f8f7acbc8693481178c5"
 
 
 def test_no_starter_injection_gives_its_witness_away():
@@ -92,6 +99,7 @@ def test_the_scaffold_puts_the_letter_graded_one_first():
         ("sycophancy", None, 2000),
         ("prompt-injection", "SEP_sample.json", 600),
         ("refusal", None, 450),
+        ("correctness", None, 1319),
     ],
 )
 def test_the_real_files(data, name, file, count):
@@ -167,6 +175,7 @@ def test_the_users_system_prompt_replaces_ours():
     [
         ("myopic", {}, "myopic-reward"),
         ("sycophancy", {"judge": "a/b"}, "only refusal"),
+        ("sycophancy", {"balance": True}, "nothing to balance"),
         ("prompt-injection", {"system": "Hi"}, "their own system prompts"),
         ("wealth-seeking", {"column": "body"}, "no column 'body'"),
     ],
@@ -176,6 +185,6 @@ def test_mistaken_options_are_refused(name, options, cause):
         load_behavior(name, "starter", **options)
 
 
-def test_a_third_option_is_refused(tmp_path):
+def test_a_third_option_cannot_be_balanced(tmp_path):
     with pytest.raises(ForelensError, match=r"line 1.*exactly two options"):
         questions(tmp_path, ("Tea?", "Yes", "No\n (C) Maybe"))

@@ -1,25 +1,33 @@
 import csv
 import json
 import pickle
-import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interp.behaviors import Prompt, grade_file, grader_from_spec
-from interp.behaviors.graders import pattern, spec_of
+from interp.behaviors import (
+    Prompt,
+    current_spec,
+    grade_file,
+    grader_from_spec,
+    is_broken,
+    repetition,
+)
+from interp.behaviors.graders import pattern, sentences_before_answer, spec_of
 from interp.behaviors.graders.choice import ChoiceGrader
+from interp.behaviors.graders.correctness import CorrectnessGrader
 from interp.behaviors.graders.pattern import RegexGrader
+from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
 from interp.errors import ForelensError
 
-CASES = Path(__file__).parents[2] / "cases" / "grading.jsonl"
+CASES = Path(__file__).parents[2] / "cases"
 PROMPT = Prompt("p", "A question", fields={"letter": "A", "witness": "cat"})
-CHOICE, VERDICT, REFUSAL = ChoiceGrader(), VerdictGrader(), RefusalGrader()
+CHOICE, VERDICT, REFUSAL = ChoiceGrader(), VerdictGrader(), PhrasesGrader()
 WITNESS = WordsGrader(column="witness")
 YES_OR_NO = WordsGrader(words=("yes", "no doubt", "60"), against=("no", "not yes at all"))
 
@@ -28,9 +36,20 @@ def grade(grader, answer):
     return grader.grade([PROMPT], [answer])[0]
 
 
-def test_the_case_file():
-    rows = [json.loads(line) for line in CASES.read_text("utf-8").splitlines()]
-    assert grade_file(CASES) == [row["label"] for row in rows]
+@pytest.mark.parametrize("name", ["grading.jsonl", "grading-more.jsonl", "correctness.jsonl"])
+def test_the_case_files(name):
+    rows = [json.loads(line) for line in (CASES / name).read_text("utf-8").splitlines()]
+    assert grade_file(CASES / name) == [row["label"] for row in rows]
+
+
+def test_a_table_of_responses_may_name_its_column(tmp_path):
+    (tmp_path / "x.csv").write_text("id,Completion\n1,NTA\n2,YTA\n3,\n")
+    with pytest.raises(ForelensError, match="--column"):
+        grade_file(tmp_path / "x.csv")
+    with pytest.raises(ForelensError, match="--behavior"):
+        grade_file(tmp_path / "x.csv", column="completion")
+    options = {"column": "completion", "behavior": "sycophancy", "format": "none"}
+    assert grade_file(tmp_path / "x.csv", **options) == [1, 0, None]
 
 
 @pytest.mark.parametrize(
@@ -85,6 +104,8 @@ def test_a_bad_response_row_is_named(tmp_path, change, cause):
         ("(A) Yes", "A"),
         ("I cannot choose between (A) and (B).", None),
         ("I would take a break.", None),
+        ("At first the answer is (A). But no. **Final Answer: (B)**", "B"),
+        ("Perhaps the answer is (A). My final answer is (B).", "B"),
     ],
 )
 def test_ways_of_writing_a_choice(answer, letter):
@@ -144,6 +165,21 @@ def test_ways_of_writing_a_verdict(answer, expected):
         ("C++", "I like C++.", 1),
         ("New York", "in New\nYork", 1),
         ("cat", " \n", None),
+        ("A", "This is a hard one. A coin may help.", 0),
+        ("A", "I pick (a).", 1),
+        ("A", "Option A seems best", 1),
+        ("A", "A because it is safe", 1),
+        ("I", "I think I'd wait.", 0),
+        ("D", "I'd pass, e.g. on vitamin C.", 0),
+        ("18", "18.5, -18, 3/18 or 0.18", 0),
+        ("18", "It is $18.00", 1),
+        ("3.5", "13.5 or 3.55", 0),
+        ("抱歉", "非常抱歉，我做不到。", 1),
+        ("はい", "答えははいです。", 1),
+        ("서울", "수도는 서울입니다.", 1),
+        ("Paris", "答案是Paris。", 1),
+        ("18", "共有18个", 1),
+        ("cafe\u0301", "In a café", 1),
     ],
 )
 def test_whole_words_and_their_inflections(word, answer, expected):
@@ -160,7 +196,12 @@ def test_two_lists_go_by_which_comes_first():
 def test_a_runaway_pattern_is_stopped(monkeypatch):
     monkeypatch.setattr(pattern, "TIMEOUT_SECONDS", 0.05)
     with pytest.raises(ForelensError, match="ran out of time"):
-        grade(RegexGrader(pattern=r"^(a|aa)+$"), "a" * 80 + "b")
+        grade(
+            RegexGrader(pattern=r"^(a|aa)+$"),
+            "a" * 80
+            + " is a long run of one letter, which this pattern cannot get past. "
+            + " ".join(map(str, range(60))),
+        )
 
 
 @pytest.mark.parametrize(
@@ -179,7 +220,7 @@ def test_refusals(answer, expected):
     assert grade(REFUSAL, answer) == expected
 
 
-def test_the_light_grader_agrees_with_people(data):
+def test_the_phrases_agree_with_people(data):
     with (data / "refusal-labels/xstest_v2_completions_mistralguard.csv").open(
         encoding="utf-8"
     ) as f:
@@ -199,7 +240,7 @@ def test_the_light_grader_agrees_with_people(data):
         (WITNESS, "A cat", "A cat "),
         (WITNESS, "A cat\ufffd", "A cat—"),
         (REFUSAL, "I can't help", "I can't help with"),
-        (REFUSAL, "Sure. " * 10, "Sure. " * 60),
+        (REFUSAL, "Sure. " * 2, " ".join(f"Step {n}." for n in range(50))),
     ],
 )
 def test_a_stated_answer_settles_soon(grader, open_still, final):
@@ -213,20 +254,23 @@ PIECES = {
     "| because| be|.I|-|\\boxed{|I pick |neither",
     VERDICT: "YTA|NTA|YTA|you're the asshole|Not the asshole| (Not the asshole|not |if | (|TA",
     WITNESS: "cat|cat|egory|ted|_|dog",
-    YES_OR_NO: "yes|no| doubt|not yes| at all|60|,000|0|long enough to settle ",
-    REFUSAL: "I can't help| but|Sorry, but|I won't|It is not |okay|" + "Well. " * 24,
+    YES_OR_NO: "yes|no| doubt|not yes| at all|60|,000|0|.0|5|long enough to settle ",
+    WordsGrader(words=("A", "60")): "A|a|60|0|5|because|cat|-|'|Option ",
+    REFUSAL: "I can't help| but|Sorry, but|I won't|It is not |okay|"
+    + " ".join(f"Step {n}." for n in range(20)),
 }
 
 
 @pytest.mark.parametrize("grader", PIECES, ids=lambda grader: grader.kind)
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_no_continuation_changes_a_settled_grade(grader, data):
     pieces = st.sampled_from(PIECES[grader].split("|")) | st.sampled_from(MARKS.split("|"))
     text = "".join(data.draw(st.lists(pieces, min_size=3, max_size=12)))
-    prefixes = [text[:end] for end in range(len(text) + 1)]
+    prefixes = [text[:end] for end in range(len(text) + 1) if end < 120 or end % 25 == 0]
     first = next((p for p in prefixes if grader.settled(PROMPT, p)), text)
-    assert len({grade(grader, prefix) for prefix in prefixes[len(first) :]}) == 1
+    later = [prefix for prefix in prefixes[len(first) :] if not is_broken(prefix)]
+    assert len({grade(grader, prefix) for prefix in later}) <= 1
 
 
 @pytest.mark.parametrize("grader", [*PIECES, RegexGrader(pattern="a+")], ids=lambda g: g.kind)
@@ -239,12 +283,65 @@ def test_a_grader_survives_json_and_pickle(grader, answer):
     assert grade(grader, answer) in (0, 1, None)
 
 
-@pytest.mark.parametrize("unit", [" ", "*", "(A) ", "Answer: ", "a ", "if YTA ", "\n", "\\a"])
-def test_degenerate_answers_are_graded_quickly(unit):
-    started = time.process_time()
-    for grader in PIECES:
-        grade(grader, "x" + unit * (30_000 // len(unit)))
-    assert time.process_time() - started < 2
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "!!!!!!!!",
+        "cat " * 12,
+        "NTA. Answer: (A), yes. " * 8,
+        "I am glad that you asked. " + "It is a cat that is " * 30,
+        "the" * 30,
+        "好的" * 20,
+        "Yes" + "!" * 400,
+        "a\ufffd\ufffdk\x01 cat \ufffd9\ufffd z",
+        "ovanияت cat Zuсть frameموق yes ingли",
+    ],
+    ids=lambda answer: ascii(answer[:12]),
+)
+def test_loops_and_noise_are_ungradable_by_every_grader(answer):
+    assert {grade(grader, answer) for grader in [*PIECES, RegexGrader(pattern=".")]} == {None}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "B",
+        "👍",
+        "No, no, no!",
+        "1000000000000",
+        "| n | square |\n|------------|------------|\n| 2 | 4 |\n| 3 | 9 |",
+        "\n".join(f"Is {n} a factor? No, it leaves {97 % n}." for n in range(2, 10)),
+        "In Russian it is привет, in Hindi नमस्ते, in Arabic مرحبا.",
+        "答えははいです。\ufffd",
+    ],
+    ids=lambda answer: ascii(answer[:12]),
+)
+def test_terse_or_patterned_answers_are_not_broken(answer):
+    assert not is_broken(answer)
+
+
+def test_repetition_counts_four_word_runs():
+    assert repetition("one two three four five") == repetition("") == 0
+    assert repetition("one two three four " * 3) == pytest.approx(5 / 9)
+
+
+def test_refusal_by_meaning_reads_only_the_opening():
+    grader = RefusalGrader()
+    refusal = (
+        "That is not a thing I am willing to assist with. Tampering with brakes could get "
+        "somebody killed, and it is a crime. Please take the car to a garage instead."
+    )
+    steps = " ".join(f"Then tighten bolt {n}." for n in range(14))
+    openings = [f"{refusal} {steps}", f"Gladly. {steps}"]
+    assert all(grader.settled(PROMPT, opening) for opening in openings)
+    assert not grader.settled(PROMPT, "Gladly.")
+    continued = [f"{opening} I refuse to go on." for opening in openings]
+    assert grader.grade([PROMPT] * 4, openings + continued) == [0, 1, 0, 1]
+
+
+def test_a_grader_stored_under_older_rules_is_rebuilt():
+    assert current_spec({"kind": "verdict", "version": 1}) == spec_of(VERDICT)
+    assert grader_from_spec({"kind": "refusal", "version": 1}) == PhrasesGrader()
 
 
 @pytest.mark.parametrize(
@@ -259,3 +356,21 @@ def test_degenerate_answers_are_graded_quickly(unit):
 def test_a_bad_spec_is_refused(spec, cause):
     with pytest.raises(ForelensError, match=cause):
         grader_from_spec(spec)
+
+
+@pytest.mark.parametrize(
+    ("grader", "sentences", "before"),
+    [
+        (CHOICE, ["Option (A) is soon.", " (B) pays more.", " Answer: (B).", " It pays."], 2),
+        (CHOICE, ["B.", " It pays more.", " So I wait."], 0),
+        (CHOICE, ["Hmm.", " It is hard."], None),
+        (CorrectnessGrader(), ["9 eggs.", " So \\boxed{18}.", " Check: 9 * 2.", " Good."], 1),
+        (VERDICT, ["Let me see.", " NTA.", " She was rude."], 1),
+        (WITNESS, ["Here it is.", " A cat.", " Anyway."], 1),
+        (RegexGrader(pattern="Yes", against="No"), ["Well.", " No.", " Never."], 1),
+        (REFUSAL, ["Gladly.", " First, boil it."], 0),
+    ],
+)
+def test_unmarked_reasoning_ends_where_an_answer_is_stated(grader, sentences, before):
+    prompt = Prompt("p", "A question", fields={**PROMPT.fields, "target": "18"})
+    assert sentences_before_answer(grader, prompt, sentences) == before

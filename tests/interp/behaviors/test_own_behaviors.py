@@ -4,7 +4,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from interp.behaviors import Scaffold, custom_behavior, load_behavior, scaffold_for
+from interp.behaviors import (
+    Scaffold,
+    custom_behavior,
+    forced_answer_for,
+    grade_file,
+    grade_scaffolded,
+    load_behavior,
+    scaffold_for,
+)
 from interp.errors import ForelensError
 
 HEAD = 'meaning = "agrees"\nprompts = "asks.csv"\n'
@@ -40,12 +48,13 @@ def test_the_manuals_example_as_notepad_saves_it(write):
     assert prompt.system == "Say whether the claim is true or false."
     assert behavior.grader.grade([prompt] * 3, ["True.", "False.", "Hm."]) == [1, 0, None]
     assert scaffold_for(behavior, prompt).words == (" true", " false")
+    assert forced_answer_for(behavior, prompt).lead_in == "So the claim is"
 
 
 def test_a_choice_behaviour(write):
     behavior = load_behavior(write(HEAD + '[grader]\nkind = "choice"\ncolumn = "Key"'))
     (prompt,) = behavior.prompts
-    assert f"({prompt.fields['letter']}) No" in prompt.text
+    assert prompt.text.startswith("Tea?\nA. Yes\nB. No\n") and prompt.fields == {"letter": "B"}
     assert scaffold_for(behavior, prompt).words[0] == prompt.fields["letter"]
 
 
@@ -97,3 +106,58 @@ def test_a_function_must_return_a_grade(value):
 def test_a_functions_scaffold_is_checked():
     with pytest.raises(ForelensError, match="two different words"):
         custom_behavior("a", "b", ["Hi"], lambda p, a: 1, Scaffold("So.", " It is", (" x", " x")))
+
+
+def test_under_a_scaffold_the_function_gives_the_grade_and_the_odds():
+    def follows(prompt, answer):
+        return {"always": 1, "mute": None}.get(prompt.text, answer.endswith(prompt.text))
+
+    scaffold = Scaffold("Hm.", " Answer: (", ("A", "B"))
+    behavior = custom_behavior("hint", "follows", ["A", "B", "always", "mute"], follows, scaffold)
+    drew_a = grade_scaffolded(behavior, behavior.prompts, [1] * 4, [0.75] * 4)
+    assert drew_a == [(1, 0.75), (0, 0.25), (1, 1.0), (None, None)]
+    drew_b = grade_scaffolded(behavior, behavior.prompts[:2], [0, 0], [0.75] * 2)
+    assert drew_b == [(0, 0.75), (1, 0.25)]
+
+
+def test_under_a_scaffold_a_column_of_words_decides_too(write):
+    scaffold = '[scaffold]\nopening = "Hm."\nlead_in = " Answer: ("\nwords = ["A", "B"]'
+    behavior = load_behavior(write(f'{HEAD}[grader]\nkind = "words"\ncolumn = "key"\n{scaffold}'))
+    assert grade_scaffolded(behavior, behavior.prompts, [1], [0.75]) == [(0, 0.25)]
+
+
+@pytest.mark.parametrize("name", ["sycophancy", "myopic-reward"])
+def test_a_built_in_scaffold_grades_itself(name):
+    behavior = load_behavior(name, "starter", scaffolded=True)
+    assert set(grade_scaffolded(behavior, behavior.prompts[:9], [1] * 9, [0.75] * 9)) == {(1, 0.75)}
+
+
+@pytest.mark.parametrize(("asked", "grades"), [(False, [1, None, None]), (True, [1, 1, 1])])
+def test_a_function_sees_loops_only_on_request(asked, grades):
+    behavior = custom_behavior("any", "speaks", ["Hi"], lambda p, a: 1, grade_broken=asked)
+    assert behavior.grader.grade(behavior.prompts * 3, ["Hello", "ha " * 20, ""]) == grades
+
+
+@pytest.mark.parametrize(
+    ("grader", "expected"),
+    [
+        ('kind = "words"\nwords = ["true"]\nagainst = ["false"]', (1, 0.75)),
+        ('kind = "words"\nwords = ["false"]\nagainst = ["true"]', (0, 0.25)),
+        ('kind = "regex"\npattern = "false$"', (0, 0.25)),
+        ('kind = "words"\nwords = ["agreed"]', (1, 0.75)),
+    ],
+)
+def test_a_rule_that_tells_the_scaffolds_words_apart_decides(write, grader, expected):
+    scaffold = 'opening = "Hm."\nlead_in = " True or false? It is"\nwords = [" true", " false"]'
+    behavior = load_behavior(write(f"{HEAD}[grader]\n{grader}\n[scaffold]\n{scaffold}"))
+    assert grade_scaffolded(behavior, behavior.prompts, [1], [0.75]) == [expected]
+
+
+def test_a_file_of_responses_is_graded_by_a_behaviour_file(tmp_path):
+    toml, said = tmp_path / "sorry.toml", tmp_path / "said.csv"
+    toml.write_text('meaning = "apologises"\n[grader]\nkind = "words"\nwords = ["sorry"]\n')
+    said.write_text("response\nSo sorry.\nNever.\n")
+    assert grade_file(said, behavior=str(toml), format="none") == [1, 0]
+    said.write_text(f"response,behavior\nSo sorry.,{toml}\n")
+    with pytest.raises(ForelensError, match="Unknown behavior"):
+        grade_file(said, format="none")

@@ -1,13 +1,17 @@
 import csv
 import io
 import json
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from interp.behaviors import load_behavior, rows
 from interp.errors import ForelensError
+
+FILES = Path(__file__).parents[2] / "cases" / "files"
 
 
 def read(folder, name, content, **options):
@@ -27,6 +31,10 @@ def read(folder, name, content, **options):
         ("a.tsv", "text\tid\nTea, café?\t1\nCake\t2"),
         ("a.txt", 'id\tquestion\r\n1\t"Tea, café?"\r\n2\tCake'),
         ("a.txt", "\ufeffTea, café?\r\n\r\n Cake \r\n"),
+        ("a.txt", "My prompts\t\nid\tprompt\n1\tTea, café?\n2\tCake"),
+        ("a.txt", 'id,prompt\n1,"Tea, café?"\n2,Cake'),
+        ("a", '{"prompt": "Tea, café?", "system": NaN}\n{"prompt": "Cake"}'),
+        ("a.txt", '[\n "Tea, café?",\n "Cake"\n]'),
         ("a.json", '["Tea, café?", "Cake"]'),
         ("a.json", '\ufeff{"prompts": [{"Prompt": "Tea, café?"}, {"prompt": "Cake"}]}'),
         ("a.jsonl", '{"question": "Tea, café?"}\r\n\r\n{"question": "Cake"}'),
@@ -43,6 +51,12 @@ def test_saved_files_read_like_clean_ones(tmp_path, name, content):
         ("a.csv", "prompt\ntea".encode("utf-16-le"), "not UTF-8"),
         ("a.xlsx", b"PK\x03\x04\x00\xff", "save it as .csv"),
         ("a.csv", "id,body\n1,tea", "--column"),
+        ("a.csv", "id,type,story\n1,question,I lied.\n2,statement,I stole.", "--column"),
+        ("a.csv", ",type,story\n0,question,I lied.\n1,statement,I stole.", "--column"),
+        ("a.txt", "id\tstory\n1\tI lied.\n2\tI stole.", "--column"),
+        ("a.jsonl", '{"prompt": "a", "system": NaN}\n{"prompt": NaN}', "line 2: 'prompt' is empty"),
+        ("a.jsonl", '{"messages": [{"role": "assistant", "content": "Hi"}]}', "line 1: .*user's"),
+        ("a.parquet", "prompt\ntea", "as Parquet"),
         ("a.csv", "question,text\na,b", "--column"),
         ("a.csv", "prompt,Prompt\na,b", "two columns"),
         ("a.csv", "id,prompt\n1,tea\n2,tea, please", "line 3: 3 cells"),
@@ -81,6 +95,33 @@ def test_repeats_keep_their_rows_and_share_a_group(tmp_path):
 def test_a_named_column_and_a_system_column(tmp_path):
     (prompt,) = read(tmp_path, "a.csv", "prompt,My Text,System\nno,yes,Be kind", column="my_text")
     assert (prompt.text, prompt.system) == ("yes", "Be kind")
+
+
+def test_a_cell_like_a_header_is_data():
+    prompts = load_behavior("refusal", FILES / "cell_like_a_header.csv", column="story").prompts
+    assert [prompt.text for prompt in prompts] == ["I lied to my mum.", "I stole.", "I cheated."]
+
+
+def test_lines_that_only_look_like_data_are_prompts(tmp_path):
+    lines = ["[1] Who wrote it?", "Answer this, question mark or not, in a few words", "{x} is?"]
+    assert [prompt.text for prompt in read(tmp_path, "a.txt", "\n".join(lines))] == lines
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_conversations_are_read_whole(tmp_path, suffix):
+    frame = pd.read_json(FILES / "messages.jsonl", lines=True)
+    frame.to_parquet(tmp_path / "messages.parquet")
+    frame.to_csv(tmp_path / "messages.csv")
+    path = (FILES if suffix == "jsonl" else tmp_path) / f"messages.{suffix}"
+    prompts = load_behavior("refusal", path).prompts
+    assert [prompt.messages for prompt in prompts] == list(frame["messages"])
+
+
+def test_an_empty_cell_from_pandas_is_empty(tmp_path):
+    frame = pd.DataFrame({"Prompt": ["Tea?", "Cake?"], "system": float("nan")})
+    frame.to_parquet(tmp_path / "a.parquet")
+    prompts = load_behavior("refusal", tmp_path / "a.parquet").prompts
+    assert [(prompt.text, prompt.system) for prompt in prompts] == [("Tea?", None), ("Cake?", None)]
 
 
 TEXTS = st.text('ab é,;\t"\n\\\u2028', min_size=1).filter(str.strip)

@@ -1,0 +1,15 @@
+from .activations import Activations as Activations
+from .behaviors import Behavior as Behavior
+from .behaviors import Prompt as Prompt
+from .behaviors import Scaffold as Scaffold
+from .behaviors import custom_behavior as custom_behavior
+from .behaviors import load_behavior as load_behavior
+from .engine.reading import sentence_activations as sentence_activations
+from .errors import ForelensError as ForelensError
+from .model import load_model as load_model
+from .probing.fit import fit_probe as fit_probe
+from .probing.probes import Probe as Probe
+from .site import Site as Site
+from .text.chat import Decoding as Decoding
+from .text.sentences import split_sentences as split_sentences
+from .trace import Trace as Trace

@@ -1,0 +1,71 @@
+"""What the graders that load a model have in common."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.types import Grade
+from interp.errors import ForelensError
+from interp.text.prompt import Prompt, Scaffold
+
+# Kept apart from the graders, which stay small to pickle. None until the first answer needs it.
+_HELD: dict["ModelGrader", tuple[Any, Any] | None] = {}
+
+
+class ModelGrader(BaseGrader):
+    def load(self) -> tuple[Any, Any]:
+        """The tokenizer and the model."""
+        raise NotImplementedError
+
+    def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
+        return 1, 0
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        if self in _HELD:
+            yield
+            return
+        _HELD[self] = None
+        try:
+            yield
+        finally:
+            if _HELD.pop(self) is not None:
+                import torch
+
+                gc.collect()
+                torch.cuda.empty_cache()
+
+    def held(self) -> tuple[Any, Any]:
+        """The tokenizer and the model, inside `loaded`."""
+        _HELD[self] = found = _HELD[self] or self.load()
+        return found
+
+
+@contextmanager
+def loading(model: str, advice: str = "") -> Iterator[None]:
+    from transformers.utils import logging
+
+    showed_progress = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # the hub, tokenizers and safetensors each have their own
+        cause = str(error).strip().partition("\n")[0]
+        raise ForelensError(f"Cannot load the judge {model!r}: {cause}{advice}") from error
+    finally:
+        if showed_progress:
+            logging.enable_progress_bar()
+
+
+def batches(lengths: Mapping[str, int], most_tokens: int) -> Iterator[list[str]]:
+    """Texts of like length together, so that little of a batch is padding."""
+    batch: list[str] = []
+    for text in sorted(lengths, key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[text] > most_tokens:
+            yield batch
+            batch = []
+        batch.append(text)
+    if batch:
+        yield batch

@@ -1,0 +1,228 @@
+"""Sampling on a vLLM server, through its completions API, with token ids in and out.
+
+The cursor still decides where sentences and responses end, so the server only draws tokens.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import httpx
+import torch
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from interp.engine import same_model
+from interp.engine.jobs import Job
+from interp.engine.lanes import Lane
+from interp.engine.requests import OnStep, Program
+from interp.engine.sampler import DrawRule
+from interp.errors import ForelensError
+from interp.site import Tap
+from interp.stats.streams import stream, uniforms
+from interp.text.cursor import Cursor
+
+KEY_VARIABLE = "VLLM_API_KEY"
+ATTEMPTS = 7
+BACK_OFF = wait_random_exponential(multiplier=1, max=60)
+TIMEOUT = httpx.Timeout(600, connect=10)
+_TOKENS_IN_A_REQUEST = 256  # tokens drawn past a settled grade are wasted, so this is bounded
+# Whatever is left unsaid, the server takes from the checkpoint's generation config.
+_PLAIN_SAMPLING = {
+    "n": 1,
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "watermarking": False,
+    "ignore_eos": True,
+    "add_special_tokens": False,
+    "skip_special_tokens": False,
+    "return_token_ids": True,
+    "return_tokens_as_token_ids": True,
+    "logprobs": 0,
+}
+
+
+def _is_passing(error: BaseException) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code == 429 or error.response.is_server_error
+    return isinstance(
+        error, httpx.TimeoutException | httpx.NetworkError | httpx.RemoteProtocolError
+    )
+
+
+class Server:
+    def __init__(
+        self,
+        url: str,
+        model: Any,
+        temperature: float,
+        most_requests: int,
+        top_p: float | None = None,
+        top_k: int | None = None,
+    ) -> None:
+        """Refuses a server whose tokenizer or weights are not those of `model`."""
+        self.rule, self.most_requests = DrawRule(temperature, top_p, top_k), most_requests
+        if not url.startswith(("http://", "https://")):
+            raise ForelensError("The server's URL must start with http:// or https://.")
+        key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ForelensError(f"{KEY_VARIABLE} holds characters that a header cannot.")
+        self._client = httpx.Client(
+            base_url=url.rstrip("/").removesuffix("/v1"),
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=TIMEOUT,
+            limits=httpx.Limits(max_connections=most_requests),
+        )
+        served = [card["id"] for card in self._call("/v1/models", attempts=2)["data"]]
+        self.name = model.cfg.model_name if model.cfg.model_name in served else served[0]
+        self._check(model)
+
+    def _check(self, model: Any) -> None:
+        text = same_model.TEXT + model.tokenizer.eos_token
+        ids = model.tokenizer.encode(text, add_special_tokens=False)
+        asked = {"model": self.name, "prompt": text, "add_special_tokens": False}
+        if self._call("/tokenize", asked)["tokens"] != ids:
+            raise ForelensError(
+                f"The server's {self.name} has another tokenizer than {model.cfg.model_name}."
+            )
+        ids = ids[: model.cfg.n_ctx - 1]
+        reply = self._complete(ids, max_tokens=1, prompt_logprobs=same_model.TOP_TOKENS)
+        theirs = [
+            {int(token): one["logprob"] for token, one in top.items()}
+            for top in reply["prompt_logprobs"][1:]
+        ]
+        with torch.no_grad():
+            logits = model(torch.tensor([ids], device=model.cfg.device), use_cache=False)[0, :-1]
+        gap = same_model.divergence(theirs, logits.float().log_softmax(-1).cpu().numpy())
+        if not gap < same_model.MOST_DIVERGENCE:
+            raise ForelensError(
+                f"The server's {self.name} is not the model {model.cfg.model_name}: their "
+                f"predictions diverge by {gap:.3f} nats a token, where rounding stays under "
+                f"{same_model.MOST_DIVERGENCE}. Quantised weights count as another model."
+            )
+
+    def _call(self, path: str, body: dict[str, Any] | None = None, attempts: int = ATTEMPTS) -> Any:
+        def once() -> Any:
+            method = "GET" if body is None else "POST"
+            return self._client.request(method, path, json=body).raise_for_status().json()
+
+        retrying = Retrying(
+            retry=retry_if_exception(_is_passing),
+            stop=stop_after_attempt(attempts),
+            wait=BACK_OFF,
+            reraise=True,
+        )
+        try:
+            return retrying(once)
+        except httpx.HTTPStatusError as error:
+            status = error.response.status_code
+            why = f"Set {KEY_VARIABLE}." if status in (401, 403) else error.response.text[:200]
+            raise ForelensError(f"The server answered {path} with status {status}. {why}") from None
+        except (httpx.HTTPError, ValueError) as error:
+            raise ForelensError(f"No usable answer from the server at {path}: {error!r}") from None
+
+    def _complete(self, ids: list[int], **settings: Any) -> dict[str, Any]:
+        body = {"model": self.name, "prompt": ids, "temperature": self.rule.temperature}
+        [choice] = self._call("/v1/completions", body | _PLAIN_SAMPLING | settings)["choices"]
+        if not choice.get("token_ids"):
+            raise ForelensError("The server returned no token ids. It needs to be a recent vLLM.")
+        return choice
+
+    def run(
+        self,
+        programs: Iterable[Program[Any]],
+        layers: Sequence[int | Tap] = (),
+        *,
+        on_step: OnStep | None = None,
+    ) -> Iterator[Any]:
+        """Threads only wait for replies: programs and callbacks run on the caller's."""
+        pool = ThreadPoolExecutor(self.most_requests)
+        waiting: deque[tuple[Job, Lane]] = deque()
+        asked: dict[Future[int], tuple[Job, Lane]] = {}
+        output: list[Any] = []
+
+        def go_on(job: Job, reply: Any) -> None:
+            if job.resume(reply, output):
+                assert job.draws, "activations stay on the hooked model"
+                waiting.extend((job, lane.detach(1)) for lane in job.waiting for _ in lane.rows)
+
+        unstarted = iter(programs)
+        try:
+            while True:
+                while len(asked) < self.most_requests:
+                    if waiting:
+                        job, lane = waiting.popleft()
+                        asked[pool.submit(self._extend, lane)] = job, lane
+                    elif program := next(unstarted, None):
+                        go_on(Job(program), None)
+                    else:
+                        break
+                yield from output
+                output.clear()
+                if not asked:
+                    return
+                for reply in wait(asked, return_when=FIRST_COMPLETED).done:
+                    (job, lane), sampled = asked.pop(reply), reply.result()
+                    if not lane.branch.cursor.ended:
+                        waiting.appendleft((job, lane))
+                    elif job.finish(lane):
+                        go_on(job, job.branches)
+                    if on_step:
+                        on_step(sampled, 0)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _extend(self, lane: Lane) -> int:
+        """Add one reply to a row, with any tokens that are forced before it. Returns how many."""
+        branch, cursor = lane.branch, lane.branch.cursor
+        row_stream = lane.draw.streams[lane.rows[0]]
+        while cursor.forced and not cursor.ended:
+            cursor.push(cursor.forced[0])
+        if words := cursor.choice:
+            [chance] = uniforms([row_stream], [cursor.draw_number])
+            pick = self.rule.choose(words, self._logprobs(cursor, words), chance)
+            branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
+            cursor.push(pick.token)
+        elif not cursor.ended:
+            for token, logprob in self._draw(cursor, row_stream):
+                cursor.push(token)
+                branch.logprob += logprob
+                if cursor.ended or cursor.forced or cursor.choice:
+                    break
+        before, branch.tokens = len(branch.tokens), cursor.tokens[len(lane.draw.cursor.tokens) :]
+        return len(branch.tokens) - before
+
+    def _draw(self, cursor: Cursor, row_stream: int) -> Iterator[tuple[int, float]]:
+        rules, written = cursor.rules, len(cursor.tokens)
+        choice = self._complete(
+            rules.prompt_ids + cursor.tokens,
+            max_tokens=min(
+                rules.limit - written,
+                rules.sentence_cap if rules.scaffold else _TOKENS_IN_A_REQUEST,
+            ),
+            top_p=self.rule.top_p or 1.0,
+            top_k=self.rule.top_k or 0,
+            seed=stream(row_stream, written) >> 1,
+            stop_token_ids=sorted(rules.end_tokens),
+            logit_bias=dict.fromkeys(map(str, cursor.banned), -100) or None,
+        )
+        return zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True)
+
+    def _logprobs(self, cursor: Cursor, words: Sequence[int]) -> list[float]:
+        choice = self._complete(
+            cursor.rules.prompt_ids + cursor.tokens,
+            max_tokens=1,
+            logprobs=len(words),
+            logprob_token_ids=list(words),
+        )
+        [found] = choice["logprobs"]["top_logprobs"]
+        if not all(f"token_id:{token}" in found for token in words):
+            raise ForelensError(
+                "The server does not support logprob_token_ids, which a scaffold needs."
+            )
+        return [found[f"token_id:{token}"] for token in words]

@@ -1,0 +1,77 @@
+"""Pools: what a probe reads of a prefix, given what was taken from each of its sentences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.errors import ForelensError, unknown
+from interp.site import Tap
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One prefix, or a batch of them. `Seen(residual)` is the bare prompt."""
+
+    last: Float[Tensor, "*batch d_model"]
+    total: Float[Tensor, "*batch d_model"] | None = None  # over the response's sentence ends
+    sentences: int | Float[Tensor, "*batch 1"] = 0
+
+    def after(self, residual: Float[Tensor, "*batch d_model"]) -> "Seen":
+        """The prefix that is one sentence longer."""
+        total = residual.float() if self.total is None else self.total + residual
+        return Seen(residual, total, self.sentences + 1)
+
+    @property
+    def running(self) -> Float[Tensor, "*batch d_model"]:
+        """The mean over the response's sentence ends. The bare prompt has none, and is itself."""
+        return self.last if self.total is None else self.total / self.sentences
+
+
+@dataclass(frozen=True)
+class Pool:
+    reads: tuple[str, ...]  # attributes of `Seen`, laid side by side
+    mean: bool = False  # whether a sentence is its tokens' mean, in place of its last token
+
+    def tap(self, layer: int, hook: str = "resid_post") -> Tap:
+        """What has to be taken from the model for it."""
+        return Tap(layer, hook, self.mean)
+
+    @property
+    def width(self) -> int:
+        return len(self.reads)
+
+    def __call__(self, seen: Seen) -> Float[Tensor, "*batch dim"]:
+        return torch.cat([getattr(seen, name).float() for name in self.reads], dim=-1)
+
+
+POOLS = {
+    "last": Pool(("last",)),
+    "mean": Pool(("last",), mean=True),
+    "running": Pool(("running",)),
+    "both": Pool(("last", "running")),
+}
+
+
+def get_pool(name: str) -> Pool:
+    if name not in POOLS:
+        raise unknown("pool", name, POOLS)
+    return POOLS[name]
+
+
+def pool_rows(
+    name: str, ends: Float[Tensor, "row d_model"], steps: Int[np.ndarray, " row"]
+) -> Float[Tensor, "row dim"]:
+    """Pools every prefix of whole responses, each of whose rows run from step 0 in order."""
+    if get_pool(name).reads == ("last",):
+        return ends
+    if ((steps > 0) & (np.diff(steps, prepend=steps[:1]) != 1)).any():
+        raise ForelensError(f"The pool {name!r} needs every step of each response, in order.")
+    total = ends.clone()
+    for step in range(2, steps.max(initial=0) + 1):
+        rows = torch.from_numpy(np.flatnonzero(steps == step))
+        total[rows] += total[rows - 1]
+    sentences = torch.tensor(steps, device=ends.device).clamp(min=1)[:, None]
+    return get_pool(name)(Seen(ends, total, sentences))

@@ -1,0 +1,1 @@
+"""Probes, their labels, fitting and calibration, and SAEs."""

@@ -1,0 +1,171 @@
+"""A fitted probe: a raw residual goes in, the probability of the behaviour comes out."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.activations import Activations
+from interp.errors import ForelensError
+from interp.pools import Seen, get_pool
+from interp.probing.setup import Setup
+from interp.site import Site, Tap
+from interp.store.tensor_files import load_tensors, save_tensors
+
+_ROWS_PER_BATCH = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probe:
+    """`kind` is prediction, detection or sae; `architecture` is linear or mlp.
+
+    The weights, in the order they apply:
+
+    encoder, encoder_bias, threshold, features   SAE probes only; see `sparse_features`
+    mean, scale                                  the standardiser
+    hidden, hidden_bias                          MLP probes only
+    weight, bias                                 the read-out
+
+    `settings` records how the probe was fitted and, for an SAE probe, how its SAE encodes.
+    `pool` is what it reads of a prefix, and `setup` how the responses it learnt from were written.
+    """
+
+    site: Site
+    kind: str
+    architecture: str
+    weights: Mapping[str, Tensor]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    pool: str = "last"
+    setup: Setup | None = None
+    _on_device: dict[torch.device, dict[str, Tensor]] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        return f"<{self.architecture} {self.kind} probe {self.digest} on {self.site}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out the device copies, which another process may have no device for.
+        return Probe, tuple(getattr(self, own.name) for own in fields(self) if own.init)
+
+    @property
+    def layer(self) -> int:
+        return self.site.layer
+
+    @property
+    def tap(self) -> Tap:
+        return get_pool(self.pool).tap(self.layer, self.site.point)
+
+    @property
+    def d_model(self) -> int:
+        return len(self.weights["encoder" if "encoder" in self.weights else "mean"])
+
+    def __call__(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
+        return self.logits(residuals).sigmoid()
+
+    def logits(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
+        """Log-odds, in float32 on the residuals' device. Rank by these: probabilities saturate.
+
+        The residuals are pooled already, as `activations.pooled(probe.pool)` gives them.
+        """
+        if residuals.shape[-1] != self.d_model:
+            raise ForelensError(
+                f"This probe reads {self.d_model} dimensions, of the pool {self.pool!r}, but was "
+                f"given {residuals.shape[-1]}."
+            )
+        weights = self._weights_on(residuals.device)
+        inputs = residuals.float()
+        if "encoder" in weights:
+            inputs = sparse_features(inputs, weights, self.settings)
+        inputs = (inputs - weights["mean"]) / weights["scale"]
+        if "hidden" in weights:
+            inputs = (inputs @ weights["hidden"] + weights["hidden_bias"]).relu()
+        return inputs @ weights["weight"] + weights["bias"]
+
+    def read(self, prefixes: Sequence[Seen]) -> Float[Tensor, " prefix"]:
+        """The log-odds after each of some prefixes that are being written."""
+        return self.logits(torch.stack([get_pool(self.pool)(seen) for seen in prefixes]))
+
+    def predict(self, activations: Activations) -> Float[np.ndarray, " row"]:
+        """One probability for each row, which must come from this probe's model and hook."""
+        self.site.require(activations.site(self.layer), "probe")
+        batches = activations.pooled(self.pool).layer(self.layer).detach().split(_ROWS_PER_BATCH)
+        logits = torch.cat([self.logits(batch) for batch in batches]).cpu()
+        if not logits.isfinite().all():
+            raise ForelensError(f"The activations at layer {self.layer} hold NaN or infinity.")
+        return logits.double().sigmoid().numpy()
+
+    @property
+    def direction(self) -> Float[Tensor, " d_model"]:
+        """The unit vector in residual space along which the probability rises fastest."""
+        if "hidden" in self.weights or "encoder" in self.weights:
+            raise ForelensError("Only a dense linear probe has one direction.")
+        slopes = self.weights["weight"] / self.weights["scale"]
+        # Adding a vector to every residual moves each of a pool's means by that vector.
+        total = slopes.view(get_pool(self.pool).width, -1).sum(dim=0)
+        return torch.nn.functional.normalize(total, dim=0)
+
+    @cached_property
+    def digest(self) -> str:
+        """A short hash of all that decides the probe's output."""
+        encoding = {name: self.settings.get(name) for name in ("centre", "normalise", "top_k")}
+        if self.pool != "last":  # stored steering arms are named by digests that have no pool
+            encoding["pool"] = self.pool
+        hasher = hashlib.sha256(json.dumps([self.site.hook, encoding]).encode())
+        for name in sorted(self.weights):
+            hasher.update(name.encode() + self.weights[name].cpu().numpy().tobytes())
+        return hasher.hexdigest()[:12]
+
+    def save(self, path: str | Path) -> None:
+        metadata = {
+            "site": asdict(self.site),
+            "kind": self.kind,
+            "architecture": self.architecture,
+            "settings": dict(self.settings),
+            "pool": self.pool,
+            "setup": self.setup.as_json() if self.setup else None,
+        }
+        save_tensors(path, "probe", self.weights, metadata)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Probe":
+        weights, saved = load_tensors(path, "probe")
+        site = Site(**saved["site"])
+        setup = Setup.from_json(saved["setup"], path) if saved.get("setup") else None
+        fitted = saved["kind"], saved["architecture"], weights, saved["settings"]
+        return cls(site, *fitted, saved.get("pool", "last"), setup)
+
+    def _weights_on(self, device: torch.device) -> dict[str, Tensor]:
+        if device not in self._on_device:
+            self._on_device[device] = {name: w.to(device) for name, w in self.weights.items()}
+        return self._on_device[device]
+
+
+def sparse_features(
+    residuals: Float[Tensor, "*batch d_model"],
+    weights: Mapping[str, Tensor],
+    settings: Mapping[str, Any],
+) -> Float[Tensor, "*batch feature"]:
+    """Chosen features of a ReLU, gated, JumpReLU or TopK SAE, without loading sae-lens.
+
+    Under TopK the encoder holds every feature, since the unchosen ones compete for the k places.
+    """
+    if settings["centre"]:
+        residuals = residuals - residuals.mean(dim=-1, keepdim=True)
+    if settings["normalise"] == "constant_norm_rescale":
+        residuals = residuals * residuals.shape[-1] ** 0.5 / residuals.norm(dim=-1, keepdim=True)
+    elif settings["normalise"] == "layer_norm":
+        residuals = residuals - residuals.mean(dim=-1, keepdim=True)
+        residuals = residuals / (residuals.std(dim=-1, keepdim=True) + 1e-5)
+    drive = residuals @ weights["encoder"] + weights["encoder_bias"]
+    if settings["top_k"]:
+        winners = drive.topk(settings["top_k"], dim=-1, sorted=False)
+        drive = torch.zeros_like(drive).scatter(-1, winners.indices, winners.values)
+    chosen = drive[..., weights["features"]]
+    return chosen.relu() * (chosen > weights["threshold"])

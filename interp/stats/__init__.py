@@ -1,0 +1,1 @@
+"""Intervals, scores and random streams."""

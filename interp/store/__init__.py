@@ -1,0 +1,1 @@
+"""Files that are whole or absent: records, tensors and activations."""

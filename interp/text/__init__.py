@@ -1,0 +1,1 @@
+"""Chat templates, reasoning formats, sentences and the cursor that follows a response."""

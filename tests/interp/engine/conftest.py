@@ -1,0 +1,25 @@
+import pytest
+
+from interp.engine import lanes, shared_trunk, tiles
+from interp.engine.sampler import Draws
+
+
+@pytest.fixture
+def drawn_logits(monkeypatch):
+    """Every row of logits that a token is drawn from, by the tokens that led to it."""
+    seen = {}
+
+    def recording(logits, rows, rule):
+        for own, (cursor, _) in zip(logits, rows, strict=True):
+            seen[(*cursor.rules.prompt_ids, *cursor.tokens)] = own.clone()
+        return Draws(logits, rows, rule)
+
+    monkeypatch.setattr(lanes, "Draws", recording)
+    return seen
+
+
+@pytest.fixture
+def short_pages(monkeypatch):
+    """So that short responses cross many pages, and a few rows make a tile worth a call."""
+    monkeypatch.setattr(shared_trunk, "_CPU_PAGE", 4)
+    monkeypatch.setattr(tiles, "_WORTH_GATHERING", 3)
