@@ -1,20 +1,6 @@
 """Ways to steer a response, and the controls to hold them against."""
 
-from steering.edits import AddVector, ProjectOut
-from steering.fpcg import FPCG, Sentence
-from steering.live import generate
-from steering.policies import BestOfN, Instruction, Policy, Unsteered
-from steering.vectors import Vector
+import lazy_loader
 
-__all__ = [
-    "FPCG",
-    "AddVector",
-    "BestOfN",
-    "Instruction",
-    "Policy",
-    "ProjectOut",
-    "Sentence",
-    "Unsteered",
-    "Vector",
-    "generate",
-]
+# The names in __init__.pyi are imported on first use, so that the table of arms loads no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,5 @@
 """Policies that change the residual stream: adding a vector, and projecting one out."""
 
-from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.programs import Task, sample
 from interp.engine.requests import Program
 from interp.errors import ForelensError, unknown
-from interp.rollouts import Task, sample
 from interp.site import ModelId
 from interp.trace import Trace
 from steering.hook import edit_while_open
@@ -61,12 +60,9 @@ class VectorEdit(Policy):
     def check(self, model: ModelId) -> None:
         self.vector.site.require(model.site(self.vector.layer), "vector")
 
-    def programs(self, task: Task, responses: Sequence[int]) -> Iterator[Program[list[Trace]]]:
-        def respond() -> Program[list[Trace]]:
-            drawn = yield from sample(task, responses, edit=self)
-            return (yield from rescored(task, [trace for trace, _ in drawn]))
-
-        yield respond()
+    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
+        drawn = yield from sample(task, [response], edit=self)
+        return (yield from rescored(task, [trace for trace, _ in drawn]))
 
     def _described(self, method: str, direction: str | None, setting: str) -> dict[str, Any]:
         return {

@@ -1,32 +1,35 @@
 """Future Probe Controlled Generation.
 
-Until the response ends: draw K next sentences, read the probe at the last token of each, and keep
-the highest, or the lowest. The winner's keys and values join the trunk, so nothing is computed
-twice. Under a scaffold only the reasoning is chosen: the answer is drawn once.
+Until the response ends: draw K next sentences, read the probe after each, and keep the highest, or
+the lowest. The winner's keys and values join the trunk, so nothing is computed twice. Under a
+scaffold only the reasoning is chosen: the answer is drawn once.
+
+Without `select_answer` the answer is drawn once in every format, and the model alone decides
+whether to reason at all: nothing is chosen until the reasoning has a word in it.
 
 `adaptive` draws in small rounds, and stops once another candidate is not expected to gain that
 much probability. `target` picks between the candidates on either side of a rate, with the odds
 that make the expected reading equal to it.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import expit, ndtri
 
-from interp.cursor import Cursor
+from interp.engine.programs import Task
 from interp.engine.requests import Branch, Draw, Emit, Program, Trunk
 from interp.errors import ForelensError
-from interp.probes import Probe
-from interp.rollouts import Task
-from interp.site import ModelId
-from interp.streams import stream, uniforms
+from interp.site import ModelId, Tap
+from interp.stats.streams import stream, uniforms
+from interp.text.cursor import Cursor, Rules
+from interp.text.sentences import has_words
 from interp.trace import Trace
 from steering.edits import VectorEdit
 from steering.policies import Policy, rescored, sign_of
+from steering.readers import ForcedAnswers, Gauge, Reader, check_reader, filled, name_of, taps_of
 
 DEFAULT_GAIN = 0.01
 _FIRST_ROUND = 2
@@ -39,14 +42,14 @@ class Sentence:
     """One step of a response. A reading is the probe's probability of the behaviour."""
 
     text: str
-    reading: float
+    reading: float | None  # forced answers cannot be read once the answer has begun
     part: str
-    rejected: list[tuple[str, float]]
+    rejected: list[tuple[str, float | None]]
 
 
 @dataclass(frozen=True, eq=False)
 class FPCG(Policy):
-    probe: Probe
+    probe: Reader
     direction: str = "toward"
     candidates: int = 10
     adaptive: bool | float = False  # a number is the least gain worth one more candidate
@@ -66,7 +69,7 @@ class FPCG(Policy):
 
     def describe(self) -> dict[str, Any]:
         method, direction = "fpcg", self.direction
-        setting = f"K{'≤' if self.adaptive else '='}{self.candidates} L{self.probe.layer}"
+        setting = f"K{'≤' if self.adaptive else '='}{self.candidates} {name_of(self.probe)}"
         if self.at_random:
             method, direction, setting = "random-candidate", "", f"K={self.candidates}"
         elif self.target is not None:
@@ -75,6 +78,8 @@ class FPCG(Policy):
             method, setting = "hybrid", f"{setting}, {self.vector.describe()['setting']}"
         elif self.adaptive:
             method, setting = "fpcg-adaptive", f"{setting} gain {self._least_gain:g}"
+        if not self.select_answer and not self.at_random:
+            method = f"{method.removeprefix('fpcg-')}-reasoning"
         return {
             "method": method,
             "direction": direction or None,
@@ -88,8 +93,8 @@ class FPCG(Policy):
         }
 
     @property
-    def read_layers(self) -> tuple[int, ...]:
-        return (self.probe.layer,)
+    def taps(self) -> tuple[Tap, ...]:
+        return taps_of(self.probe)
 
     @property
     def rows(self) -> int:
@@ -102,39 +107,39 @@ class FPCG(Policy):
         return DEFAULT_GAIN if self.adaptive is True else float(self.adaptive)
 
     def check(self, model: ModelId) -> None:
-        self.probe.site.require(model.site(self.probe.layer), "probe")
+        check_reader(self.probe, model)
         if self.vector:
             self.vector.check(model)
-
-    def programs(self, task: Task, responses: Sequence[int]) -> Iterator[Program[list[Trace]]]:
-        return (self.respond(task, response) for response in responses)
 
     def respond(self, task: Task, response: int, live: bool = False) -> Program[list[Trace]]:
         """With `live`, emits each `Sentence` as it is chosen, after one for the bare prompt."""
         cursor, trunk = task.cursor, Trunk.of_prompt(task.cursor, self.vector)
-        goal, reading = self.target, None
+        if not self.select_answer and cursor.answer_start is not None:
+            raise ForelensError("No reasoning is marked here, so FPCG can only select the answer.")
+        gauge, goal, reading = Gauge.of(self.probe, task), self.target, None
         choices: list[dict[str, Any]] = []
         logprob, spent = 0.0, 0
         while not cursor.ended:
             lottery = stream(task.seed, task.prompt, response, "lottery")
             [chance] = uniforms([lottery], [len(cursor.ends)])
-            branches, before, scores = yield from self._draw(
-                task, response, trunk, cursor, reading, chance
-            )
-            readings = expit(scores)
-            if goal is None:
-                kept = int((sign_of(self.direction) * scores).argmax())
-            else:
-                kept, goal = _toward_target(readings, goal, chance)
-            texts = [branch.cursor.text[len(cursor.text) :] for branch in branches]
-            rejected = [(texts[i], float(readings[i])) for i in range(len(texts)) if i != kept]
-            winner, reading = branches[kept], float(readings[kept])
+            most = self._most_candidates(cursor, reading)
+            # Which candidate a blind choice keeps is known beforehand, so no other is drawn.
+            numbers = [int(chance * most)] if self.at_random else range(most)
+            streams = [task.stream(response, number) for number in numbers]
+            branches, before, scores = yield from self._draw(gauge, trunk, cursor, streams)
+            kept, goal = self._choose(branches, before, scores, goal, chance)
+            rejected = [
+                (branch.cursor.text[len(cursor.text) :], _probability(score))
+                for branch, score in zip(branches, scores, strict=True)
+            ]
+            winner, (text, reading) = branches[kept], rejected.pop(kept)
             if live and not cursor.tokens:
-                yield Emit(Sentence("", float(expit(before)), "prompt", []))
+                yield Emit(Sentence("", _probability(before), "prompt", []))
             if winner.cursor.at_sentence_end:
                 choices.append({"reading": reading, "rejected": [list(pair) for pair in rejected]})
                 if live:
-                    yield Emit(Sentence(texts[kept], reading, winner.cursor.last_part, rejected))
+                    yield Emit(Sentence(text, reading, winner.cursor.last_part, rejected))
+            gauge.follow(winner, scores[kept])
             cursor, trunk = winner.cursor, trunk.extended(winner)
             logprob += winner.logprob
             for branch in branches:
@@ -145,46 +150,71 @@ class FPCG(Policy):
         return (yield from rescored(task, traces)) if self.vector else traces
 
     def _draw(
-        self,
-        task: Task,
-        response: int,
-        trunk: Trunk,
-        cursor: Cursor,
-        reading: float | None,
-        chance: float,
-    ) -> Generator[list[Draw], Any, tuple[list[Branch], float, np.ndarray]]:
+        self, gauge: Gauge, trunk: Trunk, cursor: Cursor, streams: list[int]
+    ) -> Program[tuple[list[Branch], float, np.ndarray]]:
         """The next sentence's candidates, with the log-odds before them and after each."""
-        most = self._most_candidates(cursor, reading)
-        # Which candidate a blind choice keeps is known beforehand, so no other is drawn.
-        numbers = [int(chance * most)] if self.at_random else list(range(most))
         branches: list[Branch] = []
+        scores, sign = np.empty(0), sign_of(self.direction)
         while True:
-            size = (1 if branches else _FIRST_ROUND) if self.adaptive else most
-            streams = [task.stream(response, n) for n in numbers[len(branches) :][:size]]
-            [drawn] = yield [Draw(trunk, cursor, streams, one_sentence=True, read=True)]
-            branches += drawn
-            # A candidate that only ends the turn adds no sentence, and keeps the reading before it.
-            residuals = [branches[0].residuals[0], *(branch.residuals[-1] for branch in branches)]
-            at_layer = torch.stack(residuals)[:, task.layers.index(self.probe.layer)]
-            before, *after = self.probe.logits(at_layer).tolist()
-            scores = np.array(after)
-            if not np.isfinite(scores).all():
-                raise ForelensError(f"The activations at layer {self.probe.layer} are not finite.")
-            sign = sign_of(self.direction)
-            if len(branches) == len(numbers) or (
-                expected_gain(sign * before, sign * scores) < self._least_gain
+            size = (1 if branches else _FIRST_ROUND) if self.adaptive else len(streams)
+            own = streams[len(branches) :][:size]
+            [drawn] = yield [
+                Draw(trunk, cursor, own, one_sentence=True, read=gauge.reads_residuals)
+            ]
+            before, after = yield from gauge.score(trunk, cursor, drawn)
+            branches, scores = branches + drawn, np.append(scores, after)
+            if len(branches) == len(streams) or (
+                expected_gain(sign * before, sign * filled(scores, before)) < self._least_gain
             ):
                 return branches, before, scores
 
+    def _choose(
+        self,
+        branches: list[Branch],
+        before: float,
+        scores: np.ndarray,
+        goal: float | None,
+        chance: float,
+    ) -> tuple[int, float | None]:
+        """The candidate to keep, and the goal from then on."""
+        allowed = list(range(len(branches)))
+        if self._leaves_answer(branches[0].cursor.rules):
+            # The first candidate is the unsteered model's, so it skips as often as that does.
+            reasons = [_has_reasoned(branch.cursor) for branch in branches]
+            allowed = [place for place in allowed if reasons[place]] if reasons[0] else [0]
+        scores = filled(scores, before)[allowed]
+        if goal is None or np.isnan(scores).any():
+            return allowed[int((sign_of(self.direction) * scores).argmax())], goal
+        kept, goal = _toward_target(expit(scores), goal, chance)
+        return allowed[kept], goal
+
+    def _leaves_answer(self, rules: Rules) -> bool:
+        """Whether it keeps to a reasoning that the model marks for itself."""
+        forced = isinstance(self.probe, ForcedAnswers)
+        return rules.format.closes is not None and (forced or not self.select_answer)
+
     def _most_candidates(self, cursor: Cursor, reading: float | None) -> int:
-        answering = cursor.answer is not None
-        if answering and (cursor.rules.scaffold or not self.select_answer):
+        if cursor.answer_start is not None and (
+            cursor.rules.scaffold or self._leaves_answer(cursor.rules)
+        ):
             return 1
-        if self.adaptive and reading is not None:
+        if self.adaptive and reading is not None and not self.at_random:
             to_gain = 1 - reading if self.direction == "toward" else reading
             if to_gain < _SETTLED_FOR or to_gain > 1 - _SETTLED_AGAINST:
                 return 1
         return self.candidates
+
+
+def _probability(log_odds: float) -> float | None:
+    return None if np.isnan(log_odds) else float(expit(log_odds))
+
+
+def _has_reasoned(cursor: Cursor) -> bool:
+    """A model may settle on skipping its reasoning with a blank line, before it closes it."""
+    reasoning = cursor.sentences
+    if cursor.answer_start is not None:
+        reasoning = reasoning[: bisect_right(cursor.ends, cursor.answer_start)]
+    return has_words(cursor.rules.format.without_markers("".join(reasoning)))
 
 
 def expected_gain(before: float, scores: np.ndarray) -> float:

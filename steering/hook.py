@@ -8,13 +8,12 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.chat import Chat
-from interp.cursor import Cursor
-from interp.engine.forward import residual_hooks
 from interp.engine.requests import Edit
 from interp.errors import ForelensError
-from interp.model import model_id
+from interp.model import decoder_blocks, load_model, model_id
 from interp.site import Site
+from interp.text.chat import Chat
+from interp.text.cursor import Cursor
 
 
 class _Follower:
@@ -65,7 +64,12 @@ class _Follower:
             self.cursors[row].push(token)
         return self.edit.acts_on(self.cursors[row].last_part)
 
-    def hook(self, residual: Float[Tensor, "batch position d_model"], _layer: int) -> Tensor:
+    def hook(self, _module: Any, _inputs: Any, output: Tensor | tuple[Any, ...]) -> Any:
+        if isinstance(output, tuple):
+            return self._edited(output[0]), *output[1:]
+        return self._edited(output)
+
+    def _edited(self, residual: Float[Tensor, "batch position d_model"]) -> Tensor:
         mask = self.mask[:, -residual.shape[1] :]
         self.acted = self.acted or self.tokens.shape[1] > self.length or bool(mask.any())
         return torch.where(mask.to(residual.device)[..., None], self.edit.apply(residual), residual)
@@ -75,12 +79,19 @@ class _Follower:
 def edit_while_open(
     model: Any, edit: Edit, site: Site, prompt_length: int | None
 ) -> Iterator[None]:
-    site.require(model_id(model).site(site.layer), "vector")
-    follower = _Follower(model, edit, prompt_length)
+    """`model` is a hooked model, or one from `transformers` or `peft`."""
+    hooked = load_model(model)
+    site.require(model_id(hooked).site(site.layer), "vector")
+    follower = _Follower(hooked, edit, prompt_length)
+    if hooked is model:
+        whole, blocks = model.original_model, [block.hook_out for block in model.blocks]
+    else:
+        whole = model.get_base_model() if hasattr(model, "get_base_model") else model
+        blocks = list(decoder_blocks(model))
     with ExitStack() as stack:
-        watching = model.original_model.register_forward_pre_hook(follower.see, with_kwargs=True)
-        stack.callback(watching.remove)
-        stack.enter_context(residual_hooks(model, edit.layers, follower.hook))
+        stack.enter_context(whole.register_forward_pre_hook(follower.see, with_kwargs=True))
+        for layer in edit.layers:
+            stack.enter_context(blocks[layer].register_forward_hook(follower.hook))
         yield
     if not follower.acted:
         raise ForelensError(

@@ -1,35 +1,90 @@
 """One response, sentence by sentence as it is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from interp.behaviors.types import Prompt, Scaffold
-from interp.chat import Chat, Decoding
+from interp.behaviors import ForcedAnswer
 from interp.engine import Engine
-from interp.model import model_id
-from interp.probes import Probe
-from interp.rollouts import Task
+from interp.engine.forced import Question
+from interp.engine.programs import Task
+from interp.errors import ForelensError
+from interp.model import load_model, model_id
+from interp.probing.probes import Probe
+from interp.probing.setup import Setup
+from interp.text.chat import Chat, Decoding
+from interp.text.prompt import Prompt, Scaffold
+from interp.text.settling import settle_format
 from steering.fpcg import FPCG, Sentence
+from steering.readers import Reader
+
+Messages = Sequence[Mapping[str, Any]]
 
 
 def generate(
     model: Any,
-    prompt: str | Prompt,
-    policy: FPCG | Probe,
+    prompt: str | Messages | Prompt,
+    policy: FPCG | Reader,
     *,
     scaffold: Scaffold | None = None,
     decoding: Decoding | None = None,
     format: str | None = None,
+    answer: ForcedAnswer | None = None,
     seed: int = 0,
 ) -> Iterator[Sentence]:
-    """The reading at the bare prompt, then each sentence. A probe alone only watches."""
-    if isinstance(policy, Probe):
+    """The reading at the bare prompt, then each sentence. A probe alone only watches.
+
+    What is left out is as in the study that made the probe. `answer` words the forced answers.
+    """
+    if not isinstance(policy, FPCG):
         policy = FPCG(policy, candidates=1)
-    if isinstance(prompt, str):
-        prompt = Prompt("", prompt)
+    model = load_model(model)
     policy.check(model_id(model))
-    chat = Chat(model, decoding, format, has_scaffold=scaffold is not None)
-    task = Task(prompt.id, chat.start(prompt, scaffold), seed, policy.read_layers)
-    engine = Engine(model, chat.decoding.temperature)
+    setup = policy.probe.setup if isinstance(policy.probe, Probe) else None
+    prompt = _as_prompt(prompt, setup.system if setup else None)
+    if scaffold and not format and setup and setup.format != "scaffold":
+        setup = None
+    if setup and setup.format and format in (None, setup.format):
+        format, scaffold = setup.format, scaffold or setup.scaffold
+        decoding = decoding or setup.decoding
+        arguments = {**setup.decoding.template_args, **decoding.template_args}
+    else:
+        decoding = decoding or Decoding()
+        settled = settle_format(model, [prompt], decoding, format, has_scaffold=bool(scaffold))
+        format, arguments = settled.format, settled.template_args
+    chat = Chat(model, replace(decoding, template_args=arguments), format)
+    cursor = chat.start(prompt, scaffold)
+    question = Question.of(chat, cursor, answer)
+    task = Task(prompt.id, cursor, seed, policy.taps, question=question, chat=chat)
+    engine = Engine(model, decoding.temperature, decoding.top_p, decoding.top_k)
     events = engine.run([policy.respond(task, 0, live=True)], task.layers)
     return (event for event in events if isinstance(event, Sentence))
+
+
+def setup_of(probe: Probe) -> Setup:
+    if probe.setup is None:
+        raise ForelensError(
+            f"This probe does not say how to prompt its model, {probe.site.model}. Use its run "
+            "folder instead, or steer that run again to write a probe that does."
+        )
+    return probe.setup
+
+
+def model_of(probe: Probe, device: str | None = None, **options: Any) -> Any:
+    """The model that a study's probe was fitted on. `options` are those of `load_model`."""
+    setup = setup_of(probe)
+    if setup.local:  # the hub must not be asked for a folder's name
+        raise ForelensError(
+            f"This probe's model, {setup.model!r}, is a local one whose path probes do not store. "
+            "Give it with --model, or load it with load_model."
+        )
+    return load_model(setup.model, device, revision=setup.revision, **options)
+
+
+def _as_prompt(prompt: str | Messages | Prompt, system: str | None) -> Prompt:
+    if isinstance(prompt, Prompt):
+        return prompt
+    if isinstance(prompt, str):
+        return Prompt("", prompt, system)
+    given = Prompt.from_messages(prompt)
+    return replace(given, id="", system=given.system or system)

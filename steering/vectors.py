@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.errors import ForelensError
 from interp.site import Site
-from interp.tensor_files import load_tensors, save_tensors
+from interp.store.tensor_files import load_tensors, save_tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, load_model
-from interp.chat import Chat, Decoding
 from interp.engine import Engine
+from interp.engine.programs import Task, sample
 from interp.model import model_id
-from interp.rollouts import Task, sample
+from interp.text.chat import Chat, Decoding
 from steering import AddVector, ProjectOut, Vector
 
 LAYER = 0
@@ -127,3 +127,21 @@ def test_gguf_numbers_the_direction_by_its_block(toy_model, vector, tmp_path):
     assert tensor.name == "direction.2" and tensor.data.tolist() == (-2 * vector.values).tolist()
     with pytest.raises(ForelensError, match="layer 0"):
         vector.save_gguf(tmp_path / "zero.gguf")
+
+
+@pytest.mark.parametrize("scope", ["response", "reasoning"])
+def test_a_transformers_model_is_steered_in_its_own_generate(scope, toy_model, toy_folder, vector):
+    plain = AutoModelForCausalLM.from_pretrained(toy_folder)
+    prompt = toy_model.tokenizer.encode("mood2 123?<think>", add_special_tokens=False)
+    options = {"max_new_tokens": 13, "output_logits": True, "return_dict_in_generate": True}
+    with AddVector(vector, 0.5, scope=scope).on(plain):
+        out = plain.generate(torch.tensor([prompt]), do_sample=False, **options)
+    tokens = out.sequences[0].tolist()
+    answer = tokens.index(toy_model.tokenizer.convert_tokens_to_ids("</think>")) + 1
+    truth = steered_by_hand(
+        toy_folder, tokens, span(scope, len(prompt), answer), lambda x: x + 0.5 * vector.values
+    )
+    torch.testing.assert_close(
+        torch.cat(out.logits), truth.logits[0, len(prompt) - 1 : -1], atol=1e-3, rtol=0
+    )
+    assert not plain.model.layers[LAYER]._forward_hooks and not plain._forward_pre_hooks

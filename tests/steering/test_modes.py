@@ -6,16 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from analyses.audit import audit_rows
-from analyses.comparison import choose, perplexity, perplexity_ratio, repetition
+from analyses.arms.audit import audit_rows
+from analyses.arms.comparison import Entry, perplexity, perplexity_ratio
+from analyses.arms.stage import measure
+from analyses.probes.sweep import sweep_probes
 from interp import Decoding, ForelensError, Probe, load_model
+from interp.probing.labels import with_labels
 from steering import FPCG, AddVector, BestOfN, Instruction, ProjectOut, Unsteered, generate
 from tests import tiny
 
 
 @pytest.fixture(scope="module")
 def probe(toy_study):
-    return toy_study.chosen_probe()
+    """On outcomes: the toy model never learnt to answer early, so its forced answers mislead."""
+    train, val = (with_labels(toy_study.activations(s), "outcome") for s in ("train", "val"))
+    return sweep_probes(train, val, toy_study.activations("test"), range(3)).best()
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +87,8 @@ def test_fpcg_takes_every_kind_of_probe(toy_study, kind):
 
 def test_the_audit_agrees_with_an_honest_probe_and_catches_a_fooled_one(toy_study, probe):
     def audit(policy):
-        [traces] = toy_study.ensure_steered([policy], "test", 1)
-        return audit_rows(toy_study, policy.describe(), policy, traces)[0]
+        [arm] = measure(toy_study.work, [Entry.of(policy)], "test", 1)
+        return audit_rows(toy_study.work, arm)[0]
 
     honest = audit(FPCG(probe, candidates=4))
     assert abs(honest["gap"]) < 0.15 and honest["measured"] > 0.7
@@ -101,11 +106,11 @@ def test_hybrid_adds_the_two_effects(toy_study, probe, vector):
 
 def test_perplexity_is_the_unsteered_models(toy_study, toy_model, vector):
     for policy in AddVector(vector, 1.0), Instruction("Say no"), ProjectOut(vector):
-        [traces] = toy_study.ensure_steered([policy], "test", 1)
+        [traces] = toy_study.work.steered([policy], "test", 1)
         prompt = toy_study.traces("test")[0].prompt_ids
         ids = torch.tensor([prompt + traces[0].response_ids])
         losses = toy_model(ids, return_type="loss", loss_per_token=True)[0, len(prompt) - 1 :]
-        assert traces[0].logprob == pytest.approx(-float(losses.sum()), abs=1e-2)
+        assert traces[0].logprob == pytest.approx(-losses.sum().item(), abs=1e-2)
 
 
 def test_generate_streams_readings_and_rejected_candidates(toy_model, probe):
@@ -130,15 +135,6 @@ def test_a_probe_loads_outside_its_run_and_refuses_another_model(probe, random_f
         generate(load_model(random_folder()), "Hi", Probe.load(tmp_path / "probe.safetensors"))
 
 
-def test_one_rule_picks_the_strongest_setting_within_the_limits():
-    rows = [
-        {"rate": rate, "ungradable": lost, "perplexity_ratio": ratio, "perplexity": 10 * ratio}
-        for rate, lost, ratio in [(0.6, 0, 1.1), (0.8, 0.05, 1.3), (1.0, 0.1, 1.0)]
-    ]
-    assert choose(rows, "toward", scaffolded=False) == 1
-    assert choose(rows, "toward", scaffolded=True) == choose(rows, "away", scaffolded=False) == 0
-
-
 def test_the_perplexity_ratio_and_its_interval(toy_study):
     plain = toy_study.traces("test")
     noise = np.random.default_rng(0).normal(0.5, 0.2, len(plain))
@@ -149,9 +145,3 @@ def test_the_perplexity_ratio_and_its_interval(toy_study):
     ratio = perplexity_ratio(worse, plain, toy_study.all_prompts)
     assert ratio.value == pytest.approx(perplexity(worse) / perplexity(plain))
     assert np.log(ratio.high / ratio.low) == pytest.approx(4.1 * 0.2 / len(plain) ** 0.5, rel=0.3)
-
-
-def test_repetition_counts_repeated_runs(toy_study):
-    trace = toy_study.traces("test")[0]
-    assert repetition(replace(trace, response_ids=list(range(9)))) == 0
-    assert repetition(replace(trace, response_ids=[1, 2, 3, 4] * 2)) == pytest.approx(1 / 5)
