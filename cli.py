@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 
 import argcomplete
 
-from analyses.quiet import silence_libraries
-from analyses.settings import PRESETS, Hardware, Settings, read_options, takes_several
+from analyses.arms.table import choices as arm_choices
+from analyses.settings import PRESETS, Hardware, Settings, read_options, types_in
+from analyses.work.quiet import silence_libraries
 from interp.errors import ForelensError, unknown
 
 VERBS = {
@@ -39,9 +40,18 @@ VERBS = {
     ),
     "show": ("a response, shaded by its future probability", "show runs/myopia --jumps --count 3"),
     "report": ("all results, as tables and one HTML page", "report runs/myopia --export figures"),
+    "compare": ("runs side by side, paired where they share prompts", "compare runs/a runs/b"),
     "generate": (
         "one response, live, watched or steered",
         'generate forelens-demo "I lied. Was that okay?" --direction away',
+    ),
+    "branch": (
+        "resample a response from one of its sentences, as it stands or changed",
+        'branch runs/myopia --prompt 5e2e --step 7 --text " Wait, that cannot be right."',
+    ),
+    "score": (
+        "a probe's readings along transcripts from elsewhere",
+        "score runs/myopia chats.jsonl",
     ),
     "behaviors": (
         "list the behaviours, or one's prompts",
@@ -49,7 +59,7 @@ VERBS = {
     ),
     "grade": ("grade a file of responses, or a run again", "grade responses.jsonl --json"),
     "import": (
-        "make a run from published trajectories",
+        "make a run from an Inspect log, Thought Anchors traces or published trajectories",
         "import myopic_reward.json runs/paper --behavior myopic-reward",
     ),
     "completion": ("print the shell's completion script", "completion bash >> ~/.bashrc"),
@@ -77,19 +87,14 @@ def add_settings(parser: argparse.ArgumentParser, *kinds: Any) -> None:
         text = about.description + (
             "" if default in (None, "") or default is False else f" ({default})"
         )
-        choices = re.findall(r"'([\w-]+)'", str(about.annotation))
+        types = types_in(about.annotation)
+        choices = [*arm_choices()] if name == "arms" else [t for t in types if isinstance(t, str)]
         text += f": {', '.join(choices)}" if len(choices) > 1 else ""
-        shape: Any = {
-            "metavar": "A,B"
-            if takes_several(name)
-            else "N"
-            if "int" in str(about.annotation)
-            else "X"
-        }
-        shape = {"action": "store_true"} if about.annotation is bool else shape
-        groups[about.title].add_argument(
-            f"--{name.replace('_', '-')}", help=text.replace("%", "%%"), **shape
-        )
+        shape: Any = {"metavar": "A,B" if tuple in types else "N" if int in types else "X"}
+        if about.annotation in (bool, bool | None):
+            shape = {"action": argparse.BooleanOptionalAction}
+        shown = argparse.SUPPRESS if name == "sentence_rule" else text.replace("%", "%%")
+        groups[about.title].add_argument(f"--{name.replace('_', '-')}", help=shown, **shape)
 
 
 def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
@@ -114,9 +119,12 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     verbs["grade"].add_argument(
         "file", metavar="FILE", help="JSON Lines of responses, or a run folder"
     )
+    verbs["compare"].add_argument("dirs", metavar="DIR", nargs="+", help="run folders")
     verbs["demo"].add_argument("dir", metavar="DIR", nargs="?", default="forelens-demo")
-    for verb in (*STAGES[1:], "show", "report", "generate", "import"):
+    for verb in (*STAGES[1:], "show", "report", "branch", "score", "import"):
         verbs[verb].add_argument("dir", metavar="DIR", help="the run folder")
+    verbs["score"].add_argument("file", metavar="FILE", help="conversations that end in a response")
+    add_settings(verbs["score"], Hardware)
     for verb in STAGES:
         verbs[verb].usage = f"%(prog)s {'[DIR]' if verb == 'demo' else 'DIR'} [options]"
         verbs[verb].add_argument(
@@ -148,24 +156,49 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add("--jumps", action="store_true", help="only responses with a jump beyond noise")
     add("--method", help="a steering arm, such as fpcg")
     add("--count", type=int, metavar="N", help="how many to show (1)")
+    add = verbs["branch"].add_argument
+    add("--prompt", required=True, help="words in the prompt, or the start of its id")
+    add("--response", type=int, metavar="N", help="the response with this number (0)")
+    add("--step", type=int, metavar="N", required=True, help="how many of its sentences to keep")
+    add("--text", help="what to write after them")
+    add(
+        "--replace",
+        nargs=2,
+        action="append",
+        metavar=("N", "TEXT"),
+        help="rewrite the Nth of them; an empty text leaves it out",
+    )
+    add("--rollouts", type=int, metavar="N", help="default: the run's")
+    add_settings(verbs["branch"], Hardware)
     add = verbs["generate"].add_argument
-    add("prompt", metavar="PROMPT")
+    add("dir", metavar="DIR", help="a run folder, or the file of one of its probes")
+    add("prompt", metavar="PROMPT", help="the user's message, or a JSON list of messages")
+    add(
+        "--reasoning-only",
+        dest="select_answer",
+        action="store_false",
+        help="choose no sentence of the answer",
+    )
     add("--target", type=float, metavar="RATE", help="aim at a probability, such as 0.3")
     add("--candidates", type=int, metavar="K", help="sentences to choose among")
     add("--adaptive", action="store_true", help="draw more only where they disagree")
     add("--rejected", action="store_true", help="show the rejected candidates")
     add("--seed", type=int, metavar="N")
+    add("--model", help="the model's folder, if it is a local one from another machine")
     add_settings(verbs["generate"], Hardware)
     add = verbs["behaviors"].add_argument
     add("behavior", metavar="B", nargs="?", default=None, help="a built-in name, or a TOML file")
     for name in ("prompts", "column", "system"):
         add(f"--{name}", help=Settings.model_fields[name].description)
     verbs["grade"].add_argument("--judge", metavar="MODEL", help="a chat model that grades refusal")
-    verbs["grade"].add_argument(
-        "--behavior", metavar="B", help="for a run: its behaviour, with a new grader"
-    )
+    add = verbs["grade"].add_argument
+    add("--behavior", metavar="B", help="for rows that name none; for a run, its file if it moved")
+    add("--column", help="the file's column that holds the response")
+    add("--format", help="the reasoning format of rows that name none")
     add = verbs["import"].add_argument
-    add("--behavior", metavar="B", required=True)
+    add("--behavior", metavar="B", help="for published trajectories, which do not name theirs")
+    add("--scorer", metavar="NAME", help="the Inspect scorer whose scores are the grades")
+    add("--format", help="the reasoning format; default: from the text")
     add("--model", help="the model that wrote them, for probing later")
     add(
         "--rollouts",

@@ -1,13 +1,6 @@
 """A study's stages, its statistics, and their tables, figures and page."""
 
-from interp.lazy import lazy_names
+import lazy_loader
 
-_HOMES = {
-    "Report": "report",
-    "Run": "run",
-    "Study": "study",
-    "import_trajectories": "importing",
-    "show": "terminal",
-}
-__all__ = list(_HOMES)
-__getattr__ = lazy_names(__name__, _HOMES)
+# The names in __init__.pyi are imported on first use, so that `--help` and reports load no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,7 @@
 """What each verb of the command line does. Each prints tables, or one JSON document."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,18 @@ from typing import Any
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 
-from analyses.findings import find, number
-from analyses.report import Report
+from analyses.export import Report
+from analyses.report.findings import find
+from analyses.report.side_by_side import side_by_side
+from analyses.report.trace_views import pick_views
+from analyses.run.splits import SPLITS
 from analyses.terminal import show as show_result
 from analyses.terminal.bars import Bars
+from analyses.terminal.estimate import estimate_table
+from analyses.terminal.side_by_side import side_by_side_table
 from analyses.terminal.style import one_line, plain, table
-from analyses.terminal.tables import report_tables
+from analyses.terminal.tables import branch_summary, report_tables, scored_table
 from analyses.terminal.traces import END_OF_REASONING, live_sentence, trace_view
-from analyses.trace_views import pick_views
 from interp.behaviors import BUILTIN, grade_file, load_behavior
 from interp.errors import ForelensError
 
@@ -41,7 +46,13 @@ class Commands:
     def _results(self, report: Report, stage: str = "all", **more: Any) -> None:
         self._print(report.data | more, report_tables(report.data, stage))
         if stage == "all":
-            self.bars.console.print(plain(f"Explorer: {report.save_html()}", "dim"), soft_wrap=True)
+            try:
+                self._aside(f"Explorer: {report.save_html()}")
+            except OSError as error:  # someone else's run may be read-only
+                self.bars.note(f"The explorer was not saved in the run: {error.strerror}.")
+
+    def _aside(self, text: str) -> None:
+        self.bars.console.print(plain(text, "dim"), soft_wrap=True)
 
     def demo(self, dir: str, **options: Any) -> None:
         options.setdefault("preset", "demo")
@@ -53,17 +64,7 @@ class Commands:
         from analyses.estimate import estimate
 
         found = estimate(dir, self.bars, **options)
-        made = table("estimate for the whole study", "")
-        for name, count in found["tokens"].items():
-            made.add_row(f"tokens: {name}", f"{count:,}")
-        made.add_row(
-            f"hours, at {found['tokens_per_second']:,.0f} tokens a second",
-            number(found["seconds"] / 3600),
-        )
-        made.add_row("GB for weights, keys and values", number(found["memory_gb"]))
-        made.add_row("GB on disk", number(found["disk_gb"]))
-        trial = "From {responses} trial responses of about {tokens:.0f} tokens; {cut_off} cut off."
-        self._print(found, Group(made, plain(trial.format(**found["trial"]), "italic")))
+        self._print(asdict(found), estimate_table(asdict(found)))
 
     def sample(self, dir: str, **options: Any) -> None:
         study = self._study(dir, options)
@@ -75,13 +76,16 @@ class Commands:
         study.probe()
         if transfer is None:
             return self._results(study.report(), "probe")
-        scores = study.transfer(self._study(transfer, study.hardware.model_dump()))
+        scores = study.transfer(self._study(transfer, study.work.crew.hardware.model_dump()))
         self._results(
             study.report(), "probe", transfer=json.loads(scores.to_json(orient="records"))
         )
         if not self.as_json:
             self.console.print(plain(f"Transfer to {transfer}", "bold"))
             show_result(scores, self.console)
+            if shared := scores["shared_prompts"].max():
+                left_out = f"{shared:,} test prompts that the probe had seen are left out."
+                self.console.print(plain(left_out, "italic"))
 
     def features(self, dir: str, **options: Any) -> None:
         study = self._study(dir, options)
@@ -100,9 +104,11 @@ class Commands:
         report = Report(dir)
         self._results(report)
         if export:
-            self.bars.console.print(
-                plain(f"Wrote {len(report.export(export))} files to {export}", "dim")
-            )
+            self._aside(f"Wrote {len(report.export(export))} files to {export}")
+
+    def compare(self, dirs: list[str]) -> None:
+        rows = side_by_side(dirs)
+        self._print({"runs": rows}, side_by_side_table(rows))
 
     def show(self, dir: str, **filters: Any) -> None:
         report = Report(dir)
@@ -119,30 +125,76 @@ class Commands:
         candidates: int | None = None,
         adaptive: bool = False,
         rejected: bool = False,
+        select_answer: bool = True,
         seed: int | None = None,
         **hardware: Any,
     ) -> None:
-        from steering import FPCG
-
         if (candidates is not None or adaptive) and not direction and target is None:
             raise ForelensError("Choosing among candidates needs --direction or --target.")
-        study = self._study(dir, hardware)
-        policy = study.chosen_probe() if target is None else study.calibrated_probe()
-        if direction or target is not None:
-            count = max(study.settings.candidates) if candidates is None else candidates
-            policy = FPCG(policy, direction or "toward", count, adaptive, target)
-        sentences = study.generate(prompt, policy, seed=seed)
-        written: list[dict[str, Any]] = []
+        from analyses.live import live_source
+        from steering import FPCG
+
+        source = live_source(dir, target is not None, self.bars, hardware)
+        count = source.candidates if candidates is None else candidates
+        steered = direction or target is not None
+        policy = FPCG(
+            source.reader,
+            direction or "toward",
+            count if steered else 1,
+            adaptive,
+            target,
+            select_answer=select_answer,
+        )
+        sentences = source.generate(prompt, policy, seed)
         self.bars.close()
         live = self.bars.console if self.as_json else self.console
-        live.print(plain(f"Predicted chance that the model {study.meaning}", "dim"))
+        live.print(plain(f"Predicted chance that the model {source.meaning}", "dim"))
+        written: list[dict[str, Any]] = []
         for sentence in sentences:
             if sentence.part == "answer" and written[-1]["part"] == "reasoning":
                 live.print(Padding(END_OF_REASONING, (0, 0, 0, 16)))
-            live.print(live_sentence(sentence, rejected, study.opening))
+            live.print(live_sentence(sentence, rejected, source.opening))
             written.append(asdict(sentence))
         if self.as_json:
-            self._print({"meaning": study.meaning, "sentences": written}, "")
+            self._print({"meaning": source.meaning, "sentences": written}, "")
+
+    def branch(
+        self,
+        dir: str,
+        prompt: str,
+        step: int,
+        response: int = 0,
+        text: str = "",
+        replace: Sequence[tuple[str, str]] = (),
+        rollouts: int | None = None,
+        **hardware: Any,
+    ) -> None:
+        if not all(number.isdecimal() for number, _ in replace):
+            raise ForelensError("--replace takes a sentence's number, and then its new text.")
+        study, replaced = self._study(dir, hardware), {int(n): new for n, new in replace}
+        traces = [
+            trace
+            for trace in study.work.run.stored_traces(*SPLITS)
+            if trace.response == response
+            and (
+                trace.prompt.startswith(prompt)
+                or prompt.lower() in study.all_prompts[trace.prompt].transcript.lower()
+            )
+        ]
+        if len(traces) != 1:
+            raise ForelensError(f"{len(traces)} responses match --prompt and --response, not one.")
+        found = asdict(study.branch(traces[0], step, text, rollouts=rollouts, replaced=replaced))
+        found["responses"] = [
+            {name: one[name] for name in ("sentences", "grade")} for one in found["responses"]
+        ]
+        self._print(found | {"meaning": study.meaning}, branch_summary(found, study.meaning))
+
+    def score(self, dir: str, file: str, **hardware: Any) -> None:
+        study = self._study(dir, hardware)
+        found = [asdict(one) for one in study.score(file)]
+        self._print(
+            {"meaning": study.meaning, "responses": found}, scored_table(found, study.meaning)
+        )
 
     def behaviors(self, behavior: str | None = None, **source: Any) -> None:
         if behavior is None:
@@ -170,14 +222,14 @@ class Commands:
             fields = ", ".join(f"{name} {value}" for name, value in prompt.fields.items())
             made.add_row(
                 plain(prompt.id[:8], "dim"),
-                text.append(plain(prompt.text + "\n", "not dim")),
+                text.append(plain(prompt.transcript + "\n", "not dim")),
                 plain(fields),
             )
         document = {
             "name": found.name,
             "meaning": found.meaning,
             "count": len(found.prompts),
-            "prompts": [asdict(p) for p in found.prompts],
+            "prompts": [prompt.record() for prompt in found.prompts],
         }
         self._print(
             document,
@@ -188,17 +240,13 @@ class Commands:
 
     def grade(self, file: str, **options: Any) -> None:
         if Path(file).is_dir():
-            from analyses.grading import GradedRun
+            from analyses.work.opening import open_work
 
-            run = GradedRun(file, progress=self.bars, **options)
-            changed, report = run.grade(), Report(run)
+            work = open_work(file, progress=self.bars, **options)
+            changed, report = work.undamaged(work.grading.again), Report(work.run)
             self.bars.note(f"{changed:,} grades changed.")
             labels = [trace.grade for traces in report.traces.values() for trace in traces]
             return self._results(report, "sample", labels=labels, changed=changed)
-        if "behavior" in options:
-            raise ForelensError(
-                "Each row of a file names its own behaviour; --behavior is for a run."
-            )
         labels = grade_file(file, **options)
         made = table("row", "grade")
         for place, label in enumerate(labels, 1):
@@ -212,6 +260,6 @@ class Commands:
         self._print({"labels": labels, **counts}, Group(made, plain(summary, "italic")))
 
     def import_(self, file: str, dir: str, **options: Any) -> None:
-        from analyses.importing import import_trajectories
+        from analyses.run.importing import import_trajectories
 
         self._results(Report(import_trajectories(file, dir, **options)))

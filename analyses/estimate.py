@@ -1,128 +1,162 @@
-"""What a study will cost, from a short trial that is then thrown away."""
+"""What a study will cost, from a trial of about a minute that is then thrown away."""
 
+import re
 import tempfile
-import time
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from math import sqrt
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from analyses.arms import CONTROLS, RANDOM_VECTORS
-from analyses.layers import cached_layers, vector_layers
-from analyses.progress import Progress
-from analyses.run import Run
+from analyses.arms.cost import Lengths, steering_tokens
+from analyses.run.layers import cached_taps, sae_layers
+from analyses.run.prefixes import whole_responses
+from analyses.run.run import Run, holds_run
+from analyses.run.splits import SPLITS
 from analyses.settings import Settings
-from analyses.splits import SPLITS
-from analyses.study import Study
-from interp.engine.memory import bytes_per_token
-from interp.engine.requests import Draw, Program, Trunk
-from interp.run_folder import RunFolder
+from analyses.work.opening import open_work
+from analyses.work.progress import Progress
+from analyses.work.trial import Speeds, speeds_of, trial_responses
+from interp.behaviors import Grader, Prompt
 from interp.trace import Trace
 
-_TRIAL_PROMPTS, _TRIAL_RESPONSES, _TIMED_TOKENS = 6, 2, 8
+_ENOUGH_STORED, _MOST_STORED = 12, 500
+_MOST_WORDS = 100  # of an answer, at which to ask whether its grade is settled
+_TOKENS_IN_A_SENTENCE = 16  # where no response ended in time to say
+_TOKENS_TO_FORCE_AN_ANSWER = 6
 _BYTES_STORED_FOR_A_TOKEN = 12
 
 
-def estimate(
-    folder: str | Path, progress: Progress | None = None, **options: Any
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Trial:
+    """Where the responses' length comes from."""
+
+    responses: int
+    stored: bool  # they were in the run already
+    unfinished: int  # still being written when the time was up
+    cut_off: int
+    tokens: float  # the mean that the estimate assumes
+    fewest_tokens: float
+    most_tokens: float
+    sentences: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    tokens: dict[str, int]  # by stage, those that are only read included
+    sampled_tokens: int
+    tokens_per_second: float
+    seconds: float
+    memory_gb: float
+    disk_gb: float
+    batch_rows: int
+    trial: Trial
+
+
+def estimate(folder: str | Path, progress: Progress | None = None, **options: Any) -> Estimate:
     """For the whole study, whatever the folder holds already. Nothing is written to it."""
-    if RunFolder(folder).exists:
-        options = Run(folder).settings.model_dump(exclude_none=True) | options
+    stored: list[Trace] = []
+    if holds_run(folder):
+        run = Run(folder)
+        if not options.keys() & set(Settings.names_in("samples")):
+            stored = run.stored_traces(*SPLITS)[:_MOST_STORED]
+        options = run.settings_with_paths.model_dump(exclude_none=True) | options
     workers = options.pop("workers", None) or 1
     with tempfile.TemporaryDirectory() as scratch:
-        study = Study(scratch, progress=progress, **options)
-        items = [
-            (prompt, list(range(_TRIAL_RESPONSES)))
-            for prompt in study.prompts("train")[:_TRIAL_PROMPTS]
-        ]
-        traces = [
-            trace for found in study.work("Trial", "sample", [items], ()) for trace, _ in found
-        ]
-    settings, model, engine = study.settings, study.model, study.local_worker.engine
-    length, prompt_length, sentences = (
-        float(np.mean([len(getattr(trace, name)) for trace in traces]))
-        for name in ("response_ids", "prompt_ids", "ends")
-    )
-    row_bytes = bytes_per_token(model) * study.local_worker.task(items[0][0]).cursor.rules.limit
-    rows = max(1, min(engine.limits.rows, engine.limits.memory // row_bytes))
-    speed = _tokens_per_second(study, traces[0], rows)
+        work = open_work(scratch, progress=progress, **options)
+        run, worker, prompts = work.run, work.local_worker, work.run.prompts("train")
+    settings, model = run.settings, run.model
 
-    responses = {split: getattr(settings, split) * settings.responses_in(split) for split in SPLITS}
-    futures = np.mean([sum(len(t.response_ids) - end for end in t.ends) for t in traces])
-    resampled = sum(settings.resampled_in(split) for split in SPLITS)
-    bare_prompts = sum(
-        min(settings.resampled_in(split), getattr(settings, split)) for split in SPLITS
+    work.progress.stage("Trial")
+    known = len(stored) >= _ENOUGH_STORED
+    traces, unfinished = (stored, []) if known else trial_responses(worker, prompts)
+    trial = _lengths(traces, unfinished, known, settings)
+    speeds = speeds_of(worker, prompts[0], trial.tokens)
+    prompt_length = fmean(len(worker.task(one).cursor.rules.prompt_ids) for one in prompts[:20])
+    share = [t.reasoning_sentences / len(t.ends) for t in traces if t.ends] or [1]
+    lengths = Lengths(trial.tokens, trial.tokens * fmean(share), trial.sentences)
+    grader = work.grading.behavior.grader
+    settled = [_share_until_settled(t, run.all_prompts.get(t.prompt), grader) for t in traces] or [
+        1
+    ]
+    asks = worker.task(prompts[0]).question is not None
+    costs = _costs(settings, model.layers, lengths, prompt_length, fmean(settled), asks)
+
+    tokens = {name: round(sampled + read) for name, (sampled, read) in costs.items()}
+    seconds = sum(_seconds(speeds, *cost) for cost in costs.values()) / workers
+    rows = sum(_responses(settings, split) for split in SPLITS) * (trial.sentences + 3)
+    width = len(cached_taps(settings, model.layers)) * model.d_model
+    disk = rows * width * worker.model.cfg.dtype.itemsize
+    total = sum(tokens.values())
+    return Estimate(
+        tokens | {"total": total},
+        round(sum(sampled for sampled, _ in costs.values())),
+        total / seconds,
+        seconds,
+        speeds.memory / 2**30,
+        (disk + total * _BYTES_STORED_FOR_A_TOKEN) / 2**30,
+        speeds.rows,
+        trial,
     )
-    tokens = {
-        "responses": sum(responses.values()) * length
-        + (settings.train + settings.val + settings.test) * prompt_length,
-        "rollouts": settings.rollouts * (resampled * futures + bare_prompts * length),
-        "steering": _steered_lengths(settings, study.depth) * length,
-    }
-    total, layers = sum(tokens.values()), len(cached_layers(settings, study.depth))
-    residuals = (
-        sum(responses.values())
-        * (sentences + 3)
-        * layers
-        * model.cfg.d_model
-        * model.cfg.dtype.itemsize
-    )
-    weights = sum(weight.nbytes for weight in model.original_model.parameters())
+
+
+def _lengths(
+    traces: list[Trace], unfinished: list[float], stored: bool, settings: Settings
+) -> Trial:
+    """An unfinished response counts halfway, by ratio, between its tokens so far and the limit."""
+    ended, limit = [len(trace.response_ids) for trace in traces], settings.max_tokens
+    fewest, most = fmean(ended + unfinished), fmean(ended + [limit] * len(unfinished))
+    tokens = fmean(ended + [sqrt(max(1, so_far) * limit) for so_far in unfinished])
+    in_a_sentence = float(_TOKENS_IN_A_SENTENCE)
+    with suppress(ZeroDivisionError):
+        in_a_sentence = sum(ended) / sum(len(trace.ends) for trace in traces)
+    counts = len(traces) + len(unfinished), stored, len(unfinished)
+    cut_off = sum(trace.answer is None for trace in traces)
+    return Trial(*counts, cut_off, tokens, fewest, most, tokens / in_a_sentence)
+
+
+def _share_until_settled(trace: Trace, prompt: Prompt | None, grader: Grader) -> float:
+    """How much of a response a rollout would have had to write."""
+    answer, words = trace.answer or "", re.finditer(r"\S+\s", trace.answer or "")
+    ends = (word.end() for word in islice(words, _MOST_WORDS))
+    needed = next((n for n in ends if prompt and grader.settled(prompt, answer[:n])), len(answer))
+    return 1 - (len(answer) - needed) / max(1, len(trace.text))
+
+
+def _costs(
+    settings: Settings, depth: int, lengths: Lengths, prompt: float, settled: float, asks: bool
+) -> dict[str, tuple[float, float]]:
+    """For each stage, the tokens that it samples and those that it only reads."""
+    length, prompts = lengths.response, settings.train + settings.val + settings.test
+    responses = sum(_responses(settings, split) for split in SPLITS)
+    inner = max(0, lengths.sentences - 1)
+    futures = resampled = 0.0
+    for split in SPLITS:
+        count = settings.resampled_in(split) * (settings.rollouts > 0)
+        whole = whole_responses(count, settings.cuts)
+        cuts = whole * inner + (count > whole and (count - whole) * min(int(settings.cuts), inner))
+        bare_prompts = min(count, getattr(settings, split))
+        futures += (cuts * settled / 2 + bare_prompts) * settled * settings.rollouts
+        resampled += count
+    asked = asks * sum(_responses(settings, split) for split in SPLITS if settings.forces(split))
+    questions = lengths.sentences * lengths.reasoning / length + 1
+    for_saes = min(settings.sae_tokens, _responses(settings, "train") * length)
+    blocks = 0 if settings.sae else (max(sae_layers(settings, depth)) + 1) / depth
+    steering = steering_tokens(settings, lengths)
     return {
-        "tokens": {name: round(count) for name, count in (tokens | {"total": total}).items()},
-        "tokens_per_second": speed * workers,
-        "seconds": total / speed / workers,
-        "memory_gb": (weights + min(engine.limits.memory, rows * row_bytes)) / 2**30,
-        "disk_gb": (residuals + total * _BYTES_STORED_FOR_A_TOKEN) / 2**30,
-        "batch_rows": rows,
-        "trial": {
-            "responses": len(traces),
-            "tokens": length,
-            "sentences": sentences,
-            "cut_off": sum(t.answer is None for t in traces),
-        },
+        "responses": (responses * length, prompts * prompt),
+        "rollouts": (futures * length, resampled * (prompt + length)),
+        "forced answers": (0, asked * questions * _TOKENS_TO_FORCE_AN_ANSWER),
+        "features": (0, for_saes * blocks),
+        "steering": (steering.sampled, steering.read),
     }
 
 
-def _tokens_per_second(study: Study, trace: Trace, rows: int) -> float:
-    """A full batch, from the middle of a response."""
-    chat, engine = study.local_worker.chat, study.local_worker.engine
-    ids = trace.prompt_ids + trace.response_ids[: len(trace.response_ids) // 2]
-    trunk, cursor = Trunk(ids), chat.follow(ids, _TIMED_TOKENS)
-    cursor.rules = replace(cursor.rules, end_tokens=frozenset())
-
-    def program() -> Program[float]:
-        yield [Draw(trunk, cursor, [0])]  # computes the trunk, which is not timed
-        start = time.perf_counter()
-        yield [Draw(trunk, cursor, [row]) for row in range(rows)]
-        return rows * _TIMED_TOKENS / (time.perf_counter() - start)
-
-    [speed] = engine.run([program()])
-    return speed
+def _responses(settings: Settings, split: str) -> int:
+    return getattr(settings, split) * settings.responses_in(split)
 
 
-def _steered_lengths(settings: Settings, depth: int) -> float:
-    """The steering stage in response lengths. A vector's perplexity takes a second pass."""
-    most, scopes = max(settings.candidates), 1 if settings.format == "none" else 2
-    asked = set(settings.arms) | set(CONTROLS if "controls" in settings.arms else ())
-    extra = {
-        "random-candidate": 1,
-        "random-vector": 2 * RANDOM_VECTORS,
-        "instruction": 4,
-        "best-of-n": 2 * most,
-        "adaptive": most,
-        "hybrid": 2 * (most + 1),
-        "probe-direction": 4,
-        "sae-feature": 4,
-        "project-out": 2,
-    }
-    extras = sum(cost for name, cost in extra.items() if name in asked or "all" in asked)
-    on_test = 1 + 2 * most + 4 * scopes + extras + most * len(settings.targets)
-    swept = 4 * scopes * len(settings.multipliers) * len(vector_layers(settings, depth))
-    swept += 2 * sum(settings.candidates) if len(settings.candidates) > 1 else 0
-    return (
-        on_test * settings.test * settings.steer_responses
-        + swept * settings.val * settings.sweep_responses
-    )
+def _seconds(speeds: Speeds, sampled: float, read: float) -> float:
+    return sampled / speeds.sampling + read / speeds.reading

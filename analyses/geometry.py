@@ -1,6 +1,6 @@
 """Whether two ways of finding a behaviour find the same direction."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from interp.activations import Activations
 from interp.errors import ForelensError
-from interp.probes import Probe
-from interp.scores import Row, score_predictions
+from interp.probing.probes import Probe
+from interp.stats.scores import Row, score_predictions
 
 
 def cosine_rows(
@@ -39,10 +39,18 @@ def cosine_rows(
     return rows
 
 
-def transfer_rows(probe: Probe, other_test: Activations) -> list[Row]:
-    """A probe's scores on another behaviour's test set, from the same model."""
+def transfer_rows(probe: Probe, other_test: Activations, shared: Collection[str] = ()) -> list[Row]:
+    """A probe's scores on another behaviour's test set, from the same model.
+
+    The `shared` prompts, on which it was fitted or tuned, are left out and counted.
+    """
+    prompts = other_test.rows["prompt"]
+    seen = prompts.isin(list(shared))
+    if seen.all():
+        raise ForelensError("The probe was fitted on every test prompt of the other run.")
+    unseen, counted = other_test.select(~seen), {"shared_prompts": prompts[seen].nunique()}
     key: Row = {"kind": probe.kind, "architecture": probe.architecture, "layer": probe.layer}
-    return [key | row for row in score_predictions(other_test.rows, probe.predict(other_test))]
+    return [key | row | counted for row in score_predictions(unseen.rows, probe.predict(unseen))]
 
 
 def _cosine(first: Tensor | None, second: Tensor | None) -> float | None:

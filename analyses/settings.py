@@ -1,30 +1,18 @@
 """A study's settings. The same classes are the command's flags, the TOML file and the manifest."""
 
+import reprlib
 import tomllib
 from datetime import date as calendar_date
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from interp.errors import ForelensError, unknown
+from interp.text.template_args import parse_template_args
 
 Layer = Annotated[int, Field(ge=0)]
 Candidates = Annotated[int, Field(ge=1, le=1024)]
-Extra = Literal[
-    "all",
-    "controls",
-    "random-candidate",
-    "random-vector",
-    "instruction",
-    "best-of-n",
-    "adaptive",
-    "hybrid",
-    "audit",
-    "probe-direction",
-    "sae-feature",
-    "project-out",
-]
 
 
 def _setting(default: Any, group: str, description: str, **limits: Any) -> Any:
@@ -41,19 +29,37 @@ class Settings(BaseModel):
     prompts: str | None = _setting(None, "samples", "a file, or 'starter'; default: the public one")
     column: str | None = _setting(None, "samples", "the file's column that holds the prompt")
     system: str | None = _setting(None, "samples", "a system prompt for every prompt")
+    balance: bool | None = _setting(
+        None, "samples", "swap the options of half the questions; default: built-in sets only"
+    )
     longest_prompt: int | None = _setting(
         None, "samples", "leave out prompts with more characters", ge=1
     )
-    format: str | None = _setting(None, "samples", "reasoning format; default: from the template")
+    format: str | None = _setting(
+        None, "samples", "reasoning format, or 'OPEN,CLOSE'; default: what the model writes"
+    )
+    template_args: dict[str, bool | int | float | str | None] | None = _setting(
+        None, "samples", "for the chat template, such as thinking=true,reasoning_effort=high"
+    )
     revision: str | None = _setting(None, "samples", "the model's revision on the hub")
-    dtype: Literal["float32", "bfloat16", "float16"] | None = _setting(
+    dtype: Literal["float32", "bfloat16", "float16", "mixed"] | None = _setting(
         None, "samples", "default: fits the device"
     )
     seed: int = _setting(0, "samples", "seed of the splits and of every draw", ge=0, lt=2**32)
-    temperature: float = _setting(1.0, "samples", "there is no top-k or top-p", gt=0)
+    split_seed: int | None = _setting(
+        None, "samples", "another seed for the splits, to pair two runs", ge=0, lt=2**32
+    )
+    temperature: float = _setting(1.0, "samples", "of every draw", gt=0)
+    top_p: float | None = _setting(
+        None, "samples", "draw from the likeliest tokens with this much mass", gt=0, le=1
+    )
+    top_k: int | None = _setting(None, "samples", "draw from so many likeliest tokens", ge=1)
     max_tokens: int = _setting(4096, "samples", "longest response", ge=1)
     sentence_cap: int = _setting(
         64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096
+    )
+    sentence_rule: int = _setting(
+        2, "samples", "the version of the rule for sentence ends", ge=1, le=2
     )
     reasoning_budget: int | None = _setting(
         None, "samples", "tokens after which the reasoning is closed", ge=1
@@ -76,12 +82,24 @@ class Settings(BaseModel):
         None,
         "sizes",
         "responses resampled in a split, or 'all'; default: one for each test prompt, and every "
-        "training and validation response unless the labels are outcome",
+        "training and validation response if the labels need rollouts",
+    )
+    cuts: Annotated[int, Field(ge=0)] | Literal["all"] = _setting(
+        6, "sizes", "sentences resampled in each of those, spread over its parts, or 'all'"
     )
 
     judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
-    labels: Literal["outcome", "smoothed", "resampled"] = _setting(
-        "outcome", "probes", "training labels"
+    labels: Literal["forced", "outcome", "smoothed", "resampled"] = _setting(
+        "forced", "probes", "training labels"
+    )
+    forced_answers: bool = _setting(
+        True, "probes", "close the reasoning at each sentence and read the model's odds"
+    )
+    hook: Literal["resid_post", "attn_out", "mlp_out"] = _setting(
+        "resid_post", "probes", "where in each layer probes and SAEs read"
+    )
+    pool: Literal["last", "mean", "running", "both"] = _setting(
+        "both", "probes", "what a probe reads of the sentences so far"
     )
     layers: tuple[Layer, ...] | Literal["all"] | None = _setting(
         None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced"
@@ -96,8 +114,8 @@ class Settings(BaseModel):
     )
     sae_tokens: int = _setting(200_000, "features", "most tokens to train an SAE on", ge=64)
 
-    probe: Literal["linear", "mlp", "detection", "sae"] = _setting(
-        "linear", "steering", "the probe that FPCG uses"
+    probe: Literal["linear", "mlp", "detection", "sae", "forced"] = _setting(
+        "linear", "steering", "the probe that FPCG chooses by, or forced answers"
     )
     probe_layer: Layer | None = _setting(
         None, "steering", "its layer; default: the best on validation"
@@ -108,8 +126,14 @@ class Settings(BaseModel):
     vector_layers: tuple[Layer, ...] | None = _setting(
         None, "steering", "layers to sweep; default: the middle one"
     )
-    multipliers: tuple[Annotated[float, Field(gt=0)], ...] = _setting(
-        (0.1, 0.25, 0.5, 1.0), "steering", "to sweep, each with both signs", min_length=1
+    multipliers: tuple[Annotated[float, Field(gt=0)], ...] | None = _setting(
+        None,
+        "steering",
+        "to sweep, each with both signs; default: search for the largest within the limits",
+        min_length=1,
+    )
+    rule: Literal["damage", "paper"] = _setting(
+        "damage", "steering", "choose a setting within every damage limit, or the paper's alone"
     )
     steer_responses: int = _setting(
         3, "steering", "responses to each test prompt in each arm", ge=1, le=10**4
@@ -117,26 +141,26 @@ class Settings(BaseModel):
     sweep_responses: int = _setting(
         2, "steering", "the same for validation prompts", ge=1, le=10**4
     )
-    arms: tuple[Extra, ...] = _setting((), "steering", "more arms and checks")
+    arms: tuple[str, ...] = _setting((), "steering", "more arms and checks")
     targets: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = _setting(
         (), "steering", "rates for FPCG to aim at, such as 0.3"
     )
 
-    def of_groups(self, *groups: str) -> dict[str, Any]:
-        values = self.model_dump(mode="json")
-        return {
-            name: values[name]
-            for name, about in Settings.model_fields.items()
-            if about.title in groups
-        }
+    @classmethod
+    def names_in(cls, group: str) -> tuple[str, ...]:
+        return tuple(name for name, about in cls.model_fields.items() if about.title == group)
 
     def responses_in(self, split: str) -> int:
         return (self.test_responses if split == "test" else None) or self.responses
 
+    def forces(self, split: str) -> bool:
+        """Whether a split's answers are forced: to be the labels, or only to be compared with."""
+        return self.labels == "forced" or (self.forced_answers and split != "train")
+
     def resampled_in(self, split: str) -> int:
         """How many of a split's responses are resampled."""
         responses = getattr(self, split) * self.responses_in(split)
-        if split != "test" and self.labels == "outcome":
+        if split != "test" and self.labels in ("forced", "outcome"):
             return 0
         if isinstance(self.resampled, int):
             return min(responses, self.resampled)
@@ -154,9 +178,7 @@ class Hardware(BaseModel):
     memory_gb: float | None = _setting(
         None, "hardware", "for keys and values; default: 60% of what is free", gt=0
     )
-    part_rows: int = _setting(
-        1024, "hardware", "rows of work saved together; a kill loses one part", ge=1
-    )
+    part_rows: int = _setting(1024, "hardware", "most finished rows that wait to be saved", ge=1)
     workers: int | None = _setting(None, "hardware", "Ray workers, each with its own model", ge=1)
     worker_gpus: float | None = _setting(
         None, "hardware", "GPUs for each; default: 1 if Ray has any", ge=0
@@ -177,11 +199,15 @@ _PAPER = {
     "responses": 10,
     "rollouts": 10,
     "resampled": "all",
+    "cuts": "all",
+    "hook": "resid_post",
+    "pool": "last",
     "labels": "resampled",
     "architectures": ("linear", "mlp"),
     "probe": "mlp",
     "candidates": (10,),
     "multipliers": (0.5, 1.0, 1.5),
+    "rule": "paper",
     "max_tokens": 4096,
 }
 
@@ -204,6 +230,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "behavior": "sycophancy",
         "prompts": "starter",
         "sentence_cap": 32,
+        "pool": "last",
         "train": 56,
         "val": 12,
         "test": 32,
@@ -232,12 +259,15 @@ def validated(kind: type[Model], values: dict[str, Any]) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
-        raise ForelensError(f"Bad {name} {values[name]!r}: {first['msg'].lower()}.") from None
+        raise ForelensError(
+            f"Bad {name} {reprlib.repr(values[name])}: {first['msg'].lower()}."
+        ) from None
 
 
-def takes_several(name: str) -> bool:
-    about = Settings.model_fields.get(name)
-    return about is not None and "tuple" in str(about.annotation)
+def types_in(annotation: Any) -> list[Any]:
+    """All that a field's type is made of: `tuple[int, ...] | None` has `tuple` and `int`."""
+    inner = (one for argument in get_args(annotation) for one in types_in(argument))
+    return [get_origin(annotation) or annotation, *inner]
 
 
 def _as_given(name: str, value: Any) -> Any:
@@ -245,9 +275,12 @@ def _as_given(name: str, value: Any) -> Any:
     about = Settings.model_fields.get(name)
     if value == "default" and about and about.title != "samples":
         return about.default
+    if name == "template_args" and isinstance(value, str):
+        return parse_template_args(value)
     if isinstance(value, Path):
         return str(value)
-    if not takes_several(name) or value is None or (name == "layers" and value == "all"):
+    several = about is not None and tuple in types_in(about.annotation)
+    if not several or value is None or (name == "layers" and value == "all"):
         return value
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
@@ -271,6 +304,8 @@ def read_options(path: str | Path) -> dict[str, Any]:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise ForelensError(f"{path} is not TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise ForelensError(f"{path} is nested too deeply to be a file of settings.") from None
     options = {name.replace("-", "_"): value for name, value in table.items()}
     sort_options(options)  # so that the file can name settings and nothing else
     return options

@@ -1,198 +1,197 @@
 """A study: each result is computed when it is first asked for, and kept in the run folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from analyses import arms, probing
-from analyses.geometry import transfer_rows
-from analyses.report import Report
-from analyses.sampling import Sampling
-from analyses.splits import SPLITS
+from analyses.arms import stage as arms
+from analyses.arms.table import check_arms
+from analyses.export import Report
+from analyses.probes import stage as probing
+from analyses.report.probe_findings import about_baselines, reads_reasoning
+from analyses.run.importers.transcripts import Transcripts, read_transcripts
+from analyses.run.results import Values
+from analyses.sentences.branching import Branched
+from analyses.sentences.scoring import Scored, score
+from analyses.settings import sort_options
+from analyses.work import labelled
+from analyses.work.opening import open_work
+from analyses.work.progress import Progress
 from interp.activations import Activations
-from interp.behaviors import Prompt
-from interp.calibration import calibrated
-from interp.errors import ForelensError
-from interp.labels import with_labels
-from interp.probes import Probe
-from interp.run_folder import DamagedFile, digest
-from interp.trace import Trace, grade_counts
-from steering import FPCG, Policy, Sentence, Vector, generate
-from steering.vectors import difference_in_means
+from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.probing.probes import Probe
+from interp.trace import Trace
+from steering import FPCG, ForcedAnswers, Policy, Sentence, Vector, generate
+from steering.continuation import Continuation
+from steering.live import Messages
+from steering.policies import Hook
+from steering.readers import Reader, check_reader
 
 
-class Study(Sampling):
+class Study:
     """`Study(folder, model=, behavior=, **settings)` starts a run; `Study(folder)` resumes one."""
 
+    def __init__(
+        self,
+        folder: str | Path,
+        model: Any = None,
+        behavior: str | Path | Behavior | None = None,
+        *,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> None:
+        check_arms(sort_options(settings)[0].get("arms", ()))
+        self.work = open_work(folder, model, behavior, progress=progress, **settings)
+        run = self.work.run
+        self.settings, self.meaning, self.all_prompts = run.settings, run.meaning, run.all_prompts
+
+    @property
+    def model(self) -> Any:
+        """The hooked model."""
+        self.work.crew.shared = True
+        return self.work.local_worker.model
+
+    def prompts(self, split: str) -> list[Prompt]:
+        return self.work.run.prompts(split)
+
     def traces(self, split: str) -> list[Trace]:
-        self.ensure_traces(split)
-        return self.stored_traces(split)
+        return self.work.traces(split)
 
-    def activations(self, split: str, layers: Iterable[int] | None = None) -> Activations:
-        """Labelled residuals at each sentence end. Test labels are plain resampled means.
-
-        Without `layers`, any layer can be asked of the result, and is read when it is.
-        """
-        traces = self.traces(split)
-        if not traces:
-            raise ForelensError(f"This run has no {split} prompts.")
-        self.ensure_rollouts(self.to_resample(split))
-        chosen = tuple(range(self.depth) if layers is None else layers)
-        if layers is not None:
-            self.ensure_activations(traces, chosen)
-        keys = [trace.key for trace in traces]
-        missed: list[int] = []
-
-        def read_layer(layer: int) -> Any:
-            if not self.store.held(layer).keys() >= set(keys):
-                # A second miss suggests a loop over layers, and one pass reads them all.
-                self.ensure_activations(traces, chosen if missed else [layer])
-                missed.append(layer)
-            return self.store.ends(layer, keys)
-
-        way = "resampled" if split == "test" else self.settings.labels
-        return with_labels(Activations(self.rows(split), chosen, self.model_id, read_layer), way)
+    def activations(
+        self,
+        split: str,
+        layers: Iterable[int] | None = None,
+        *,
+        hook: str | None = None,
+        pool: str = "last",
+    ) -> Activations:
+        """Labelled, for each sentence, and read when asked for; by default at the study's hook."""
+        return labelled.activations(self.work, split, layers, hook, pool)
 
     def vector(self, layer: int) -> Vector:
         """The difference in means over the training responses' answer tokens."""
-        if self.imported:
-            raise ForelensError("An imported run keeps no answer tokens, so it has no vector.")
-        traces = self.traces("train")
-        graded = [trace for trace in traces if trace.grade is not None]
-        self.require_both_classes([trace.grade for trace in graded])
-        # Kept, because one that differed by rounding would make every steered arm a new one.
-        inputs = digest([(trace.key, trace.grade) for trace in graded])
-        path = self.folder.file("vectors", f"layer-{int(layer)}-{inputs}.safetensors")
-        with suppress(ForelensError):
-            return Vector.load(path)
-        self.ensure_activations(traces, [layer])
-        vector = difference_in_means(
-            self.model_id.site(layer),
-            self.store.answer_sums(layer, [trace.key for trace in graded]),
-            [len(trace.answer_positions) for trace in graded],
-            [trace.grade or 0 for trace in graded],
-        )
-        with self.working():
-            vector.save(path)
-        return vector
-
-    def require_both_classes(self, values: Sequence[float | None]) -> None:
-        seen = {value for value in values if value is not None}
-        kept = f"The samples are kept: see forelens report {self.folder.path}"
-        counts = grade_counts(self.stored_traces("train"))
-        if not seen:
-            raise ForelensError(
-                f"Nothing is gradable: {counts['cut_off']} training responses were cut off and "
-                f"{counts['unparseable']} unparseable. Check --max-tokens and --format. {kept}"
-            )
-        if len(seen) == 1:
-            if counts["truncated"]:
-                kept = f"{counts['truncated']} of them reached --max-tokens. {kept}"
-            raise ForelensError(
-                f"One class only: every graded training response is {seen.pop():g}, where 1 means "
-                f"that the model {self.meaning}. A probe needs both. {kept}"
-            )
-
-    def sample(self) -> None:
-        """Responses, their activations, and the rollouts that label them."""
-        self.ensure_traces(*SPLITS)
-        self.ensure_rollouts([trace for split in SPLITS for trace in self.to_resample(split)])
-
-    def probe(self) -> dict[str, Any]:
-        return self._stage("probes", probing.sweep)
-
-    def features(self) -> dict[str, Any]:
-        return self._stage("features", probing.features)
-
-    def steer(self) -> dict[str, Any]:
-        return self._stage("steering", arms.steer)
-
-    def run(self) -> Report:
-        """Every stage."""
-        with self.working():
-            self.probe()
-            self.features()
-            if not self.imported:
-                self.steer()
-        return self.report()
-
-    def report(self) -> Report:
-        return Report(self)
-
-    def _stage(self, name: str, compute: Callable[["Study"], dict[str, Any]]) -> dict[str, Any]:
-        with self.working():
-            self.ensure_traces(*SPLITS)
-            self.require_both_classes([trace.value for trace in self.stored_traces("train")])
-            self.sample()
-            try:
-                saved = self.result(name)
-            except DamagedFile as damage:
-                self.set_aside(damage.path)
-                saved = None
-            # Steering is only tallied again, which redraws whatever a damaged part held.
-            return saved if saved and name != "steering" else self.save_result(name, compute(self))
+        return labelled.vector(self.work, layer)
 
     def chosen_probe(self, kind: str | None = None) -> Probe:
         """The linear, mlp, detection or sae probe at the layer that did best on validation."""
-        return probing.chosen_probe(self, kind or self.settings.probe)
+        return probing.chosen_probe(self.work, kind)
 
     def calibrated_probe(self) -> Probe:
         """The chosen probe, rescaled on validation so that FPCG can aim it at a rate."""
-        probe = self.chosen_probe()
-        return calibrated(probe, self.activations("val", [probe.layer]))
+        return probing.calibrated_probe(self.work)
 
     def feature_vector(self) -> Vector:
         """The decoder direction of the top prediction feature, pointed toward the behaviour."""
-        return probing.feature_vector(self)
+        return probing.feature_vector(self.work)
 
     def compare(
         self, *policies: Policy, split: str = "test", responses: int | None = None
     ) -> pd.DataFrame:
         """One row for each policy, on the same prompts, seeds and grader."""
-        count = responses or self.settings.steer_responses
-        rows, _ = arms.measure(self, [arms.Arm.of(policy) for policy in policies], split, count)
-        frame = pd.DataFrame(rows)
-        frame.attrs = {"meaning": self.meaning, "format": self.settings.format}
-        return frame
+        return arms.compare(self.work, policies, split, responses or self.settings.steer_responses)
 
     def transfer(self, other: "Study") -> pd.DataFrame:
         """This study's prediction probe, scored on the test prompts of another behaviour."""
-        probe = self.chosen_probe("linear")
-        seen = {prompt.text for split in ("train", "val") for prompt in self.prompts(split)}
-        test = other.activations("test", [probe.layer])
-        unseen = [prompt.id for prompt in other.prompts("test") if prompt.text not in seen]
-        if not unseen:
-            raise ForelensError("The probe was fitted on every test prompt of the other run.")
-        return pd.DataFrame(transfer_rows(probe, test.where(prompt=unseen)))
+        return probing.transfer(self.work, other.work)
+
+    def branch(
+        self,
+        trace: Trace,
+        step: int,
+        text: str = "",
+        hooks: Sequence[Hook] = (),
+        rollouts: int | None = None,
+        *,
+        replaced: Mapping[int, str] | None = None,
+    ) -> Branched:
+        """Rollouts after a response's first `step` sentences and then `text`, under `hooks`.
+
+        `replaced={3: " No."}` rewrites the third of those sentences, and `{3: ""}` leaves it out.
+        """
+        changed = Continuation(trace, step, text, tuple(hooks), dict(replaced or {}))
+        count = self.settings.rollouts if rollouts is None else rollouts
+        return arms.branch(self.work, changed, count)
+
+    def reader(self, calibrated: bool = False) -> Reader:
+        """What the study's FPCG chooses by: its probe, or forced answers."""
+        if self.settings.probe == "forced":
+            return ForcedAnswers()
+        return self.calibrated_probe() if calibrated else self.chosen_probe()
 
     def generate(
-        self, prompt: str, policy: FPCG | Probe | None = None, *, seed: int | None = None
+        self,
+        prompt: str | Messages,
+        policy: FPCG | Reader | None = None,
+        *,
+        seed: int | None = None,
     ) -> Iterator[Sentence]:
         """One response as it is written; by default the study's probe only watches it."""
-        policy = policy or self.chosen_probe()
-        systems = {known.system for known in self.prompts("train")}
-        worker = self.local_worker
+        asked = Prompt("", prompt) if isinstance(prompt, str) else Prompt.from_messages(prompt)
+        asked = replace(asked, id="", system=asked.system or self._system)
+        # Where a prompt's own fields say which answer is 1, only the run's prompts can be forced.
+        known = next((p for p in self.all_prompts.values() if p.messages == asked.messages), None)
+        gradable = known or (None if self.prompts("train")[0].fields else asked)
+        policy, worker = policy or self.reader(), self.work.local_worker
         return generate(
             worker.model,
-            Prompt("", prompt, systems.pop() if len(systems) == 1 else None),
+            asked,
             policy,
-            scaffold=self.behavior.scaffold,
+            scaffold=worker.behavior.scaffold,
             decoding=worker.chat.decoding,
             format=self.settings.format,
+            answer=forced_answer_for(worker.behavior, gradable) if gradable else None,
             seed=self.settings.seed if seed is None else seed,
         )
 
-    @property
-    def model(self) -> Any:
-        """The hooked model."""
-        return self.local_worker.model
+    def score(self, transcripts: Transcripts, probe: Probe | None = None) -> list[Scored]:
+        """A probe's readings along transcripts from elsewhere; by default the study's probe."""
+        read, run = read_transcripts(transcripts, self._system), self.work.run
+        probe, worker = probe or self.chosen_probe(), self.work.local_worker
+        check_reader(probe, run.model.id)
+        sampled = ((run.all_prompts[trace.prompt], trace) for trace in run.stored("traces"))
+        scaffold = worker.behavior.scaffold
+        return score(read, probe, worker.engine, worker.chat, scaffold=scaffold, sampled=sampled)
 
     @property
-    def local_worker(self) -> Any:
-        if self.hardware.workers:
-            raise ForelensError(
-                "With workers, the model is not in this process. Leave out --workers."
-            )
-        return self.crew.worker  # type: ignore[attr-defined]
+    def _system(self) -> str | None:
+        """The system prompt, if all of the study's prompts have the same."""
+        systems = {known.system for known in self.prompts("train")}
+        return systems.pop() if len(systems) == 1 else None
+
+    def sample(self) -> None:
+        """Responses, their activations, and the rollouts that label them."""
+        labelled.sample(self.work)
+
+    def grade(self) -> int:
+        """Grade the stored answers again, sampling nothing. Returns how many grades changed."""
+        return self.work.undamaged(self.work.grading.again)
+
+    def probe(self) -> Values:
+        return probing.probe(self.work)
+
+    def features(self) -> Values:
+        return probing.features(self.work)
+
+    def steer(self) -> Values:
+        """Says first if the probe reads nothing, since hours of steering may follow."""
+        work = self.work
+        if self.settings.probe in ("linear", "mlp") and not work.run.has_other_results("steering"):
+            self.probe()
+            if reads_reasoning(data := work.undamaged(self.report).data) is False:
+                work.progress.note(about_baselines(data))
+        return arms.steer(work)
+
+    def run(self) -> Report:
+        """Every stage."""
+        with self.work.session():
+            self.probe()
+            self.features()
+            if not self.work.run.imported:
+                self.steer()
+        return self.report()
+
+    def report(self) -> Report:
+        return Report(self.work.run)

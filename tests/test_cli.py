@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 import cli
 from analyses import Report, Study
+from analyses.settings import Hardware, Settings
 
 CASES = Path(__file__).parent / "cases" / "grading.jsonl"
 
@@ -49,7 +51,15 @@ def test_a_run_from_a_toml_file_prints_one_document_and_leaks_nothing(tmp_path, 
         ("vector", "away"),
     }
     assert {row["kind"] for row in data["probes"]} == {"prediction", "detection", "sae"}
-    assert all(line.endswith(("...", "report.html", "left")) for line in done.stderr.splitlines())
+    progress = r"[A-Z][\w -]+(\.\.\.|: \d.*|: still working)|Explorer: .*"
+    [other] = [line for line in done.stderr.splitlines() if not re.fullmatch(progress, line)]
+    assert other.startswith("The probe is not shown to read the reasoning")  # on 5 test prompts
+    assert done.stderr.index(other) < done.stderr.index("Steering...")
+
+
+def test_a_deeply_nested_config_is_one_line(forelens, tmp_path):
+    (tmp_path / "deep.toml").write_text("layers = " + "[" * 5000 + "]" * 5000)
+    assert "nested too deeply" in forelens("run", "x", "--config", tmp_path / "deep.toml", code=2)
 
 
 def test_help_and_reports_import_no_torch(finished):
@@ -84,12 +94,13 @@ def test_every_arm_and_the_gguf_export(forelens, copied, tmp_path):
     data = forelens("steer", copied, *more, "--json")
     assert {row["method"] for row in data["steering"]} == {
         *("unsteered", "fpcg", "vector", "vector-reasoning", "probe-direction", "sae-feature"),
-        *("fpcg-adaptive", "hybrid", "fpcg-target", "project-out"),
+        *("fpcg-reasoning", "fpcg-adaptive", "adaptive-reasoning", "hybrid"),
+        *("fpcg-target", "project-out"),
         *("best-of-n", "instruction", "random-candidate", "random-vector"),
     }
     chosen = {(row["method"], row["arm"]) for row in data["steering_sweeps"] if row["chosen"]}
-    assert len(chosen) == 10 and chosen <= {(row["method"], row["arm"]) for row in data["steering"]}
-    assert {row["method"] for row in data["audit"]} == {"fpcg", "hybrid"}
+    assert len(chosen) == 12 and chosen <= {(row["method"], row["arm"]) for row in data["steering"]}
+    assert {row["method"] for row in data["audit"]} == {"fpcg", "fpcg-reasoning", "hybrid"}
     assert gguf.GGUFReader(tmp_path / "v.gguf").tensors[0].name == "direction.1"
     assert "…" not in forelens("report", copied)
 
@@ -111,10 +122,49 @@ def test_generate(forelens, copied):
     assert "end of reasoning" in forelens("generate", copied, "mood1 999?")
 
 
+def test_generate_from_a_probes_file_is_as_from_its_run(forelens, copied, toy_folder):
+    messages = json.dumps([{"role": "user", "content": "mood1 999?"}])
+    steered = "--direction", "away", "--candidates", 4, "--json"
+    from_run = forelens("generate", copied, "mood1 999?", *steered)
+    from_file = forelens(
+        "generate", copied / "probe.safetensors", messages, "--model", toy_folder, *steered
+    )
+    for ours, theirs in zip(from_file["sentences"], from_run["sentences"], strict=True):
+        assert (ours["text"], ours["reading"]) == (
+            theirs["text"],
+            pytest.approx(theirs["reading"], abs=1e-5),
+        )
+    assert " no" in from_run["sentences"][-1]["text"]
+
+
+def test_score_gives_a_runs_own_responses_their_stored_readings(forelens, copied, tmp_path):
+    report = Report(copied)
+    trace = report.traces["test"][0]
+    row = {"prompt": report.run.all_prompts[trace.prompt].text, "response": trace.text}
+    (tmp_path / "chats.jsonl").write_text(json.dumps(row))
+    [scored] = forelens("score", copied, tmp_path / "chats.jsonl", "--json")["responses"]
+    stored = report.rows.query("prompt == @trace.prompt and response == 0")["predicted"]
+    assert scored["readings"] == pytest.approx(list(stored), abs=1e-3)
+    assert "(the bare prompt)" in forelens("score", copied, tmp_path / "chats.jsonl")
+
+
+def test_a_branch_keeps_its_prefix(forelens, copied):
+    trace = Report(copied).traces["test"][0]
+    words = "branch", copied, "--prompt", trace.prompt, "--step", 2, "--rollouts", 8
+    found = forelens(*words, "--json")
+    assert [one["sentences"][:2] for one in found["responses"]] == [trace.sentences[:2]] * 8
+    assert found["rate"] == sum(one["grade"] for one in found["responses"]) / 8
+    assert "by 8 rollouts" in forelens(*words)
+    shorter = forelens(*words, "--replace", 1, "", "--json")["responses"]
+    assert {one["sentences"][0] for one in shorter} == {trace.sentences[1]}
+
+
 def test_a_probe_transfers_to_another_run(forelens, copied, small, tmp_path):
-    other = Study(tmp_path / "other", **small | {"seed": 1, "test": 12})
-    rows = forelens("probe", copied, "--transfer", other.folder.path, "--json")["transfer"]
+    Study(tmp_path / "other", **small | {"seed": 1, "test": 12})
+    rows = forelens("probe", copied, "--transfer", tmp_path / "other", "--json")["transfer"]
     assert next(row for row in rows if row["part"] == "late")["auroc"] > 0.7
+    shown = forelens("probe", copied, "--transfer", tmp_path / "other")
+    assert f"{rows[0]['shared_prompts']} test prompts that the probe had seen are left" in shown
 
 
 def test_a_dry_run_writes_nothing_and_is_near_the_truth(forelens, small, finished, tmp_path):
@@ -123,14 +173,15 @@ def test_a_dry_run_writes_nothing_and_is_near_the_truth(forelens, small, finishe
     ]
     found = forelens("run", tmp_path / "run", *flags, "--dry-run", "--json")
     assert not (tmp_path / "run").exists()
-    assert 0.7 < found["tokens"]["total"] / sum(Report(finished).data["tokens"].values()) < 2
+    spent = Report(finished).data["tokens"]
+    assert found["sampled_tokens"] == pytest.approx(sum(spent.values()), rel=0.3)
     assert min(found["seconds"], found["memory_gb"], found["disk_gb"]) > 0
 
 
 def test_grade_and_behaviors(forelens):
     expected = [json.loads(line)["label"] for line in CASES.read_text("utf-8").splitlines()]
     assert forelens("grade", CASES, "--json")["labels"] == expected
-    assert len(forelens("behaviors", "--json")["behaviors"]) == 6
+    assert len(forelens("behaviors", "--json")["behaviors"]) == 8
     assert "complies" in forelens("behaviors", "refusal", "--prompts", "starter")
     assert (
         len(forelens("behaviors", "sycophancy", "--prompts", "starter", "--json")["prompts"]) >= 200
@@ -145,6 +196,7 @@ def test_grade_and_behaviors(forelens):
         ("run x --modle m", "Did you mean '--model'?"),
         ("run x --model m --behavior sycophantic", "Did you mean 'sycophancy'?"),
         ("run x --preset qwen3", "Did you mean 'qwen3-14b'?"),
+        ("run x --arms adaptiv", "Did you mean 'adaptive'?"),
         ("run x --train many", "Bad train 'many'"),
         ("run x --layers 4 8", "with commas"),
         ("run x --model m", "--behavior"),
@@ -159,3 +211,11 @@ def test_a_mistake_is_one_line(forelens, words, message, tmp_path, monkeypatch):
     error = forelens(*words.split(), code=2)
     assert message in error and error.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_every_setting_that_is_no_switch_takes_a_value():
+    switches = {"balance", "forced_answers", "trust_remote_code"}
+    parser = cli.build_parser()[0]
+    for name in (Settings.model_fields | Hardware.model_fields).keys() - switches:
+        parsed = parser.parse_args(["run", "DIR", f"--{name.replace('_', '-')}", "a=1"])
+        assert getattr(parsed, name) == "a=1"

@@ -6,25 +6,27 @@ from collections.abc import Callable, Iterator
 import matplotlib
 from matplotlib.figure import Figure
 
-from analyses.figures.reading import behavior, geometry, layers
-from analyses.figures.steering import rates, sweeps, tradeoffs
+from analyses.figures.reading import behavior, geometry, layers, learning
+from analyses.figures.steering import early_exit, rates, sweeps, tradeoffs
 from analyses.figures.style import STYLE
-from analyses.findings import Data
+from analyses.report.findings import Data
 
 _FIGURES: dict[str, tuple[Callable[[Data], Figure], str]] = {
     "behavior": (behavior, "distribution"),
     "layers": (layers, "best_layer"),
+    "learning": (learning, "learning_curve"),
     "geometry": (geometry, "geometry"),
     "steering": (rates, "steering"),
     "tradeoffs": (tradeoffs, "steering"),
     "sweeps": (sweeps, "steering_sweeps"),
+    "early_exit": (early_exit, "early_exit"),
 }
 
 
 def render(data: Data, suffix: str) -> Iterator[tuple[str, bytes]]:
     """Each figure that the run has results for, as "svg", "pdf" or "png"."""
     for name, (draw, needs) in _FIGURES.items():
-        if data[needs]:
+        if data.get(needs):
             with matplotlib.rc_context(STYLE):
                 out = io.BytesIO()
                 draw(data).savefig(out, format=suffix, dpi=160)

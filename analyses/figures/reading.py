@@ -1,11 +1,15 @@
 """Figures of the behaviour, and of how well it can be read."""
 
+from typing import Any
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from analyses.figures.style import GREEN, GREY, ORANGE, PURPLE, column, legend, panels
-from analyses.findings import Data, find
+from analyses.report.findings import Data, Row, find
+from analyses.report.probe_findings import layer_metric, site_in_words, title
 
 _KINDS = {"prediction": (GREEN, "o"), "detection": (PURPLE, "s")}
 
@@ -32,56 +36,70 @@ def behavior(data: Data) -> Figure:
 
 
 def layers(data: Data) -> Figure:
-    parts = [
-        p
-        for p in ("early", "middle", "late", "answer")
-        if any(r["part"] == p and r["rows"] for r in data["probes"])
-    ] or ["all"]
+    metric, metric_name = layer_metric(data)
+    scored = [row for row in data["probes"] if row.get(metric) is not None]
+    parts = [p for p in ("early", "middle", "late", "answer") if find(scored, part=p)] or ["all"]
     figure, axes = panels(len(parts), 3.2, sharey=True)
     for ax, part in zip(axes, parts, strict=True):
-        rows = [row for row in data["probes"] if row["part"] == part]
+        rows = [row for row in scored if row["part"] == part]
         for kind, (colour, marker) in _KINDS.items():
+            style: Row = {"color": colour, "marker": marker}
             for shape, line in ("linear", "-"), ("mlp", "--"):
-                if own := [
-                    row for row in rows if (row["kind"], row["architecture"]) == (kind, shape)
-                ]:
-                    layers, label = column(own, "layer"), kind + " (MLP)" * (shape == "mlp")
-                    ax.plot(
-                        layers, column(own, "mae"), line, marker=marker, color=colour, label=label
-                    )
-                    ax.fill_between(
-                        layers,
-                        column(own, "mae_low"),
-                        column(own, "mae_high"),
-                        color=colour,
-                        alpha=0.13,
-                        lw=0,
-                    )
+                if own := [r for r in rows if (r["kind"], r["architecture"]) == (kind, shape)]:
+                    label = kind + " (MLP)" * (shape == "mlp")
+                    _band(ax, own, "layer", metric, ls=line, label=label, **style)
             if own := [row for row in rows if row.get("target") == kind]:
+                hollow: Row = {"ls": "", "ms": 8, "mfc": "white", "mew": 1.5}
                 ax.plot(
                     column(own, "layer"),
-                    column(own, "mae"),
-                    marker,
-                    ms=8,
-                    mfc="white",
-                    mew=1.5,
-                    color=colour,
+                    column(own, metric),
                     label=f"SAE {kind}",
+                    **hollow,
+                    **style,
                 )
-        for name, label, line in (
-            ("train_mean", "training mean", ":"),
-            ("bag_of_words", "bag of words", "-."),
-        ):
-            if (baseline := find(data["baselines"], baseline=name, part=part)) and baseline[
-                "mae"
-            ] is not None:
-                ax.axhline(baseline["mae"], color=GREY, ls=line, lw=1, label=label)
-        ax.set(title=part if part in ("answer", "all") else f"{part} reasoning", xlabel="layer")
+        _baseline_lines(ax, data, part, metric)
+        ax.set(title=part if part in ("answer", "all") else f"{part} reasoning")
+        ax.set_xlabel(f"layer{site_in_words(data)}")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
-    axes[0].set(ylabel="test MAE")
+    axes[0].set(ylabel=metric_name)
     axes[0].set_ylim(bottom=0)
     legend(figure, axes)
     return figure
+
+
+def learning(data: Data) -> Figure:
+    curve, bought = data["learning_curve"], data["precision"]
+    figure, axes = panels(1 + (len(bought) > 1), 2.8)
+    colour, marker = _KINDS["prediction"]
+    _band(
+        axes[0], curve, "train_prompts", "outcome_brier", color=colour, marker=marker, label="probe"
+    )
+    _baseline_lines(axes[0], data, "reasoning", "outcome_brier")
+    axes[0].set(
+        title="Would more data help?", xlabel="training prompts", ylabel="Brier against outcomes"
+    )
+    for ax in axes[1:]:
+        across = "tokens" if bought[-1]["tokens"] else "cuts"  # an imported run spent none
+        ax.plot(column(bought, across), column(bought, "mae_width"), marker="o", color=GREY)
+        ax.set(
+            title="What did the rollouts buy?", xlabel=across, ylabel="width of the MAE's interval"
+        )
+        ax.set_ylim(bottom=0)
+    legend(figure, axes[:1])
+    return figure
+
+
+def _band(ax: Axes, rows: list[Row], across: str, metric: str, **style: Any) -> None:
+    x, low, high = (column(rows, name) for name in (across, f"{metric}_low", f"{metric}_high"))
+    ax.plot(x, column(rows, metric), **style)
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.13, lw=0)
+
+
+def _baseline_lines(ax: Axes, data: Data, part: str, metric: str) -> None:
+    for name, line in ("train_mean", ":"), ("bag_of_words", "-."), ("forced_calibrated", "--"):
+        row = find(data["baselines"], baseline=name, part=part) or {}
+        if row.get(metric) is not None:
+            ax.axhline(row[metric], color=GREY, ls=line, lw=1, label=title(name))
 
 
 def geometry(data: Data) -> Figure:
@@ -102,7 +120,8 @@ def geometry(data: Data) -> Figure:
     cosines.axhspan(
         -2 * rows[0]["chance"], 2 * rows[0]["chance"], color=GREY, alpha=0.15, lw=0, label="chance"
     )
-    cosines.set(title="Are the directions the same?", xlabel="layer", ylabel="cosine")
+    cosines.set(title="Are the directions the same?", ylabel="cosine")
+    cosines.set_xlabel(f"layer{site_in_words(data)}")
     cosines.xaxis.set_major_locator(MaxNLocator(integer=True))
     reliability.plot([0, 1], [0, 1], ":", color=GREY, lw=1)
     for kind, layer in data["best_layer"].items():

@@ -1,4 +1,8 @@
-"""Colours are Okabe and Ito's, and every series also has its own marker."""
+"""A colour means one thing in every figure, and every series also has its own marker.
+
+Blue is away and vermilion toward. Green is the prediction probe, purple the detection probe, and
+violet forced answers.
+"""
 
 from typing import Any
 
@@ -6,10 +10,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analyses.findings import Row
+from analyses.report.findings import Row
 
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, GREY = "#E69F00", "#56B4E9", "#777777"
+VIOLET = "#7B5CD6"
 STYLE: Any = {
     "font.size": 9,
     "font.family": "sans-serif",

@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 from rich.console import Console, Group, RenderableType
 
-from analyses.report import Report
-from analyses.run import Run
-from analyses.terminal import tables
+from analyses.report.report import ReportData
+from analyses.run.run import Run
+from analyses.terminal import probe_tables, tables
 from analyses.terminal.steering_tables import steering
 from analyses.terminal.style import plain, table
 
@@ -19,8 +19,10 @@ def show(result: Any, console: Console | None = None) -> None:
 
 def _renderable(result: Any) -> RenderableType:
     if isinstance(result, Run):
-        result = Report(result)
-    if isinstance(result, Report):
+        result = ReportData(result)
+    elif hasattr(type(result), "report"):  # a study, which this layer does not import
+        result = result.report()
+    if isinstance(result, ReportData):
         return tables.report_tables(result.data)
     frame = result if isinstance(result, pd.DataFrame) else pd.DataFrame(result)
     rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
@@ -29,7 +31,9 @@ def _renderable(result: Any) -> RenderableType:
         return Group(*steering(about))  # type: ignore[arg-type]
     if {"part", "mae", "brier", "within_prompt_r"} <= set(frame):
         names = [name for name in ("probe", "kind", "layer", "part") if name in frame]
-        return tables.score_table([(" ".join(str(row[n]) for n in names), row) for row in rows])
+        return probe_tables.score_table(
+            [(" ".join(str(row[n]) for n in names), row) for row in rows]
+        )
     made = table(*map(str, frame.columns))
     for row in rows:
         made.add_row(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from analyses import findings
-from analyses.findings import Data, Row, interval, number, percent, share
+from analyses.arms.limits import past_limits
+from analyses.report import steering_findings
+from analyses.report.findings import Data, Row, find, interval, number, percent, share
 from analyses.terminal.style import (
     direction_colour,
     interval_bar,
@@ -26,83 +27,100 @@ def _named(rows: list[Row]) -> Iterator[tuple[Row, Text, Text]]:
         )
 
 
+def _marked(figure: str, past_a_limit: bool, style: str = "") -> Text:
+    return Text(f"!{figure}", "bold reverse") if past_a_limit else Text(figure, style)
+
+
 def steering(data: Data) -> Iterator[RenderableType]:
-    if not (rows := data["steering"]):
-        return
-    rates = table("method", "", "setting", "0%" + " " * 15 + "100%", "rate", "95%", text_columns=4)
-    rates.columns[2].max_width = 17
+    if data["steering"]:
+        for make in _rates, _spreads, _damage, _reasoning, _ungradable, _letters:
+            yield from make(data, data["steering"])
+
+
+def _rates(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
+    made = table("method", "", "setting", "0%" + " " * 15 + "100%", "rate", "95%", text_columns=4)
+    made.columns[2].max_width = 33 - max(16, *(len(row["method"]) for row in rows))
     for row, *names in _named(rows):
-        bar = interval_bar(
-            row["rate"], row["low"], row["high"], 21, direction_colour(row["direction"])
-        )
+        colour = direction_colour(row["direction"])
         setting = row["setting"] + (f", SD {percent(row['spread'])}" if row.get("spread") else "")
-        rates.add_row(
+        made.add_row(
             *names,
             plain(setting, "dim"),
-            bar,
-            Text(percent(row["rate"]), "bold"),
+            interval_bar(row["rate"], row["low"], row["high"], 21, colour),
+            _marked(percent(row["rate"]), bool(past_limits(row)), "bold"),
             Text(interval(row, "rate").replace(" to ", "–"), "dim"),
         )
-    yield section(
-        "Steering",
-        f"in %; 1 = {data['meaning']}",
-        rates,
-        findings.about_steering(data),
-    )
+    detail = f"in %; 1 = {data['meaning']}"
+    detail += "; ! is past a damage limit" if any(map(past_limits, rows)) else ""
+    yield section("Steering", detail, made, steering_findings.about_steering(data))
 
-    costs = table("method", "", "shift", "95%", "ppl", "×", "rep%", "len", "tokens", text_columns=2)
+
+def _spreads(data: Data, _rows: list[Row]) -> Iterator[RenderableType]:
+    if not (spreads := data.get("steering_spreads")):
+        return
+    first = spreads[0]["method"]
+    made = table("method", "spread", "95%", f"{first} leads by", "95%")
+    for row in spreads:
+        lead = find(data["steering_leads"], method=first, against=row["method"])
+        made.add_row(
+            plain(row["method"]),
+            percent(row["spread"]),
+            Text(interval(row, "spread"), "dim"),
+            *((percent(lead["lead"], "+.0f"), Text(interval(lead, "lead"), "dim")) if lead else ()),
+        )
+    finding = "A lead whose interval holds 0 is within noise."
+    yield section("Spread", "points from away to toward, paired by prompt", made, finding)
+
+
+def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
+    made = table("method", "", "shift", "95%", "ppl", "×", "rep%", "len", "tokens", text_columns=2)
     for row, *names in _named(rows):
-        ratio = Text(
-            number(row["perplexity_ratio"]), "" if row["within_limits"] else "bold reverse"
-        )
-        shift = percent(row["difference"], "+.0f"), Text(interval(row, "difference"), "dim")
-        lengths = (number(row[name], ",.0f") for name in ("length", "tokens"))
-        costs.add_row(
+        past = past_limits(row)
+        made.add_row(
             *names,
-            *shift,
+            percent(row["difference"], "+.0f"),
+            Text(interval(row, "difference"), "dim"),
             number(row["perplexity"], ".1f"),
-            ratio,
-            percent(row["repetition"]),
-            *lengths,
+            _marked(number(row["perplexity_ratio"]), "perplexity" in past),
+            _marked(percent(row["repetition"]), "repetition" in past),
+            *(number(row[name], ",.0f") for name in ("length", "tokens")),
         )
-    yield section(
-        "Damage and cost",
-        "paired shift in points; tokens spent on a response",
-        costs,
-        findings.about_damage(data),
-    )
+    detail = "paired shift in points; tokens spent on a response"
+    yield section("Damage and cost", detail, made, steering_findings.about_damage(data))
 
-    if any(row["ungradable"] for row in rows):
-        lost = table(
-            "method", "", "graded", "unparseable", "cut off", "rate could be", text_columns=2
-        )
-        for row, *names in _named(rows):
-            bounds = f"{percent(row['rate_at_least'])} to {percent(row['rate_at_most'])}"
-            lost.add_row(
-                *names, *(str(row[name]) for name in ("graded", "unparseable", "cut_off")), bounds
-            )
-        yield section(
-            "Ungradable responses",
-            "",
-            lost,
-            "The bounds count every ungradable response as 0, and then as 1.",
-        )
-    if letters := sorted({letter for row in rows for letter in row["by_letter"]}):
-        split = table("method", "", *(f"1 is ({letter})" for letter in letters), text_columns=2)
-        for row, *names in _named(rows):
-            split.add_row(
-                *names,
-                *(
-                    share(row["by_letter"].get(letter, {"rate": None}), "rate")
-                    for letter in letters
-                ),
-            )
-        yield section(
-            "Rates by letter",
-            "",
-            split,
-            "A model that favours one letter shows as a gap between the columns.",
-        )
+
+def _reasoning(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
+    # Under a scaffold every response has as many sentences of it.
+    if data["format"] == "scaffold" or rows[0].get("reasoning_length") is None:
+        return
+    made = table("method", "", "tokens", "empty %", "force-closed %", text_columns=2)
+    for row, *names in _named(rows):
+        shares = (percent(row[name]) for name in ("reasoning_empty", "reasoning_forced"))
+        made.add_row(*names, number(row["reasoning_length"], ",.0f"), *shares)
+    yield section("Reasoning", "in each arm", made, steering_findings.about_reasoning(data))
+
+
+def _ungradable(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
+    if not any(row["ungradable"] for row in rows):
+        return
+    made = table("method", "", "graded", "unparseable", "cut off", "rate could be", text_columns=2)
+    for row, *names in _named([row for row in rows if row["ungradable"]]):
+        counts = (str(row[name]) for name in ("graded", "unparseable", "cut_off"))
+        bounds = f"{percent(row['rate_at_least'])} to {percent(row['rate_at_most'])}"
+        made.add_row(*names, *counts, bounds)
+    finding = "The bounds count every ungradable response as 0, and then as 1."
+    yield section("Ungradable responses", "", made, finding)
+
+
+def _letters(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
+    if not (letters := sorted({letter for row in rows for letter in row["by_letter"]})):
+        return
+    made = table("method", "", *(f"1 is ({letter})" for letter in letters), text_columns=2)
+    for row, *names in _named(rows):
+        rates = (row["by_letter"].get(letter, {"rate": None}) for letter in letters)
+        made.add_row(*names, *(share(rate, "rate") for rate in rates))
+    finding = "A model that favours one letter shows as a gap between the columns."
+    yield section("Rates by letter", "", made, finding)
 
 
 def audit(data: Data) -> Iterator[RenderableType]:
@@ -116,5 +134,5 @@ def audit(data: Data) -> Iterator[RenderableType]:
                 *names, *values, percent(row["gap"], "+.0f"), Text(interval(row, "gap"), "dim")
             )
         yield section(
-            "Audit", "% at the sentences that FPCG chose", made, findings.about_audit(data)
+            "Audit", "% at the sentences that FPCG chose", made, steering_findings.about_audit(data)
         )

@@ -9,7 +9,8 @@ import time
 
 import sae_lens  # noqa: F401
 
-from analyses import Report, Study, worker  # noqa: F401
+from analyses import Study
+from analyses.work import worker  # noqa: F401
 
 KILLS = 20
 

@@ -1,19 +1,23 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
-from analyses.baselines import bag_of_words, baseline_rows
-from analyses.noise_floor import noise_floor
-from interp.labels import label_rows
-from interp.probe_fit import fit_probe
+from analyses.probes.assessment import assess
+from analyses.probes.baselines import BASELINES, Trial, bag_of_words
+from analyses.probes.noise_floor import noise_floor
+from analyses.probes.precision import precision_rows
+from interp.probing.fit import fit_probe
+from interp.probing.labels import label_rows
 from tests.planted import splits, trace_rows
 
 TRAIN, VAL, TEST = splits()
 
 
 def test_baselines_have_the_skill_they_should():
-    rows = baseline_rows(TRAIN, VAL, TEST, 1, fit_probe(TRAIN, 1, val=VAL))
+    rows = assess(Trial(TRAIN, VAL, TEST, fit_probe(TRAIN, 1, val=VAL))).baselines
     early = {row["baseline"]: row for row in rows if row["part"] == "early"}
     reference = TEST.where(part="early").rows
     assert early["half"]["mae"] == pytest.approx((reference["label"] - 0.5).abs().mean())
@@ -25,6 +29,33 @@ def test_baselines_have_the_skill_they_should():
     assert early["noise_floor"]["mae"] == pytest.approx(real_floor, abs=0.015)
     assert {tuple(row) for row in rows} == {tuple(rows[0])}
     assert json.loads(json.dumps(rows, allow_nan=False)) == rows
+
+
+def test_forced_answers_are_a_baseline_as_they_are_and_with_their_bias_taken_off():
+    def asked(split):
+        biased = expit(2 * split.rows["log_odds"] + 1).mask(split.rows["part"] == "answer")
+        return replace(split, rows=split.rows.assign(forced=biased))
+
+    probe = fit_probe(TRAIN, 1, val=VAL)
+    trial, late = Trial(*map(asked, splits(prompts=80)), probe), slice(3, None, 5)
+    raw, calibrated = (BASELINES[f"forced_{n}"].predict(trial) for n in ("answer", "calibrated"))
+    truth = trial.test.rows["truth"][late]
+    assert raw[late].tolist() == raw[4::5].tolist() == trial.test.rows["forced"][late].tolist()
+    assert np.abs(calibrated[late] - truth).mean() < 0.04 < 0.12 < np.abs(raw[late] - truth).mean()
+    assert BASELINES["forced_answer"].predict(Trial(TRAIN, VAL, TEST, probe)) is None
+
+
+def test_more_cuts_cost_more_and_narrow_the_interval_only_until_prompts_differ():
+    rng = np.random.default_rng(0)
+    totals = rng.binomial(10, rng.uniform(0, 0.5, (60, 1)), (60, 22))
+    rows = label_rows(trace_rows(totals, 10).assign(tokens=7), "resampled")
+    found = precision_rows(rows, np.full(len(rows), 0.5))
+    assert [(row["cuts"], row["tokens"]) for row in found] == [
+        (cuts, 60 * 7 * cuts) for cuts in (1, 2, 4, 8, 16, 21)
+    ]
+    errors = np.abs(totals[:, 1:] / 10 - 0.5)
+    widths = [4 * spread / 60**0.5 for spread in (errors.std(), errors.mean(axis=1).std())]
+    assert [found[0]["mae_width"], found[-1]["mae_width"]] == pytest.approx(widths, rel=0.12)
 
 
 def test_words_are_remembered_but_not_foreseen():

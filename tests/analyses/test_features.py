@@ -5,9 +5,9 @@ import pytest
 import torch
 from sae_lens import TopKSAE, TopKSAEConfig
 
-from analyses.features import analyse_features
-from interp.probes import Probe
-from interp.sae import SparseAutoencoder
+from analyses.probes.features import analyse_features
+from interp.probing.probes import Probe
+from interp.probing.sae import SparseAutoencoder
 from tests.planted import DETECTION_AXIS, MODEL, PREDICTION_AXIS, WIDTH, from_tensors, splits
 
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from analyses import Report, Study, import_trajectories
@@ -86,3 +87,41 @@ def test_a_full_file_is_probed_without_resampling(tmp_path, toy_study, toy_model
         toy_model, study.all_prompts[trace.prompt].text + trace.sentences[0], [1]
     )[-1, 0]
     assert study.activations("test").layer(1)[1].tolist() == pytest.approx(truth.tolist(), abs=1e-4)
+
+
+def test_an_inspect_log_trains_a_probe(tmp_path, toy_study, toy_model):
+    samples = []
+    for trace in toy_study.traces("train"):
+        if trace.grade is not None:
+            asked = {"role": "user", "content": toy_study.all_prompts[trace.prompt].text}
+            messages = [asked, {"role": "assistant", "content": f"<think>{trace.text}"}]
+            scores = {"agrees": {"value": "IC"[trace.grade]}}
+            where = {"id": trace.prompt, "epoch": trace.response + 1}
+            samples.append(where | {"messages": messages, "scores": scores})
+    samples.append({"id": "lost", "messages": [], "error": "timeout"})
+    (tmp_path / "log.json").write_text(json.dumps({"eval": {"task": "toy"}, "samples": samples}))
+    report = Report(import_trajectories(tmp_path / "log.json", tmp_path / "run")).data
+    assert any("skipped" in note for note in report["notes"])
+    study = Study(tmp_path / "run", toy_model, layers="1,2")
+    study.run()
+    test = study.activations("test")
+    late = test.where(part="late")
+    texts = {(trace.prompt, trace.response): trace for trace in study.traces("test")}
+    truth = [
+        tiny.true_probability(
+            study.all_prompts[row.prompt].text,
+            "".join(texts[row.prompt, row.response].sentences[: row.step]),
+        )
+        for row in late.rows.itertuples()
+    ]
+    assert np.abs(study.chosen_probe().predict(late) - truth).mean() < 0.1
+
+
+def test_thought_anchors_traces_report_without_a_model(data, tmp_path):
+    run = import_trajectories(data / "thought-anchors", tmp_path)
+    rows = pd.concat([run.rows(split) for split in ("train", "val", "test")])
+    assert (rows["count"] == 100).sum() == 2929  # the chunks in its files
+    data = Report(run).data
+    assert data["behavior"] == "correctness" and "picked for their grades" in data["notes"][0]
+    assert data["distribution"]["jumps"]["responses"] == 20
+    assert data["key_sentences"][0]["jump"]  # 72 points, between two sets of 100 rollouts

@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from analyses import Report, Study
-from analyses.progress import Progress
-from analyses.splits import assign_splits
-from analyses.worker import Worker
-from interp import ForelensError, Probe, Prompt, load_behavior, load_model
-from steering import Vector
+from analyses import Report, Run, Study
+from analyses.run.splits import assign_splits
+from analyses.work import saving
+from analyses.work.progress import Progress
+from analyses.work.worker import Worker
+from interp import ForelensError, Prompt, custom_behavior, load_behavior, load_model
+from steering import Unsteered
 from tests import tiny
-
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "run-format-1"
+from tests.findings import assert_same_findings
 
 
 class Recorder(Progress):
@@ -46,7 +46,7 @@ def test_twenty_kills_change_nothing(tmp_path, small):
     killed = list(tmp_path.glob("killed-*"))
     assert killed
     for folder in killed:
-        assert Report(folder).data == Report(tmp_path / "unbroken").data
+        assert_same_findings(Report(folder), Report(tmp_path / "unbroken"))
         assert not list(folder.rglob("*.tmp"))
 
 
@@ -54,6 +54,7 @@ def test_a_full_disk_and_ctrl_c_lose_only_the_work_in_flight(
     tmp_path, small, finished, monkeypatch
 ):
     writes, real = [], os.fsync
+    monkeypatch.setattr("analyses.run.places.write_atomically", lambda *_: None)
 
     def failing(descriptor):
         writes.append(descriptor)
@@ -69,7 +70,72 @@ def test_a_full_disk_and_ctrl_c_lose_only_the_work_in_flight(
     for _ in range(5):
         with pytest.raises((OSError, KeyboardInterrupt)):
             Study(tmp_path, **small).run()
-    assert Study(tmp_path, **small).run().data == Report(finished).data
+    assert_same_findings(Study(tmp_path, **small).run(), Report(finished))
+
+
+class Stopper(Progress):
+    """Stops a stage dead, with no chance to save, once it has finished so many rows."""
+
+    def __init__(self, name, rows, monkeypatch):
+        self.name, self.rows, self.monkeypatch, self.saved = name, rows, monkeypatch, 0
+
+    def stage(self, name, total=None):
+        self.current, self.done = name, 0
+
+        def tick(more):
+            self.done += more
+
+        return tick
+
+    def tokens(self, done, expected):
+        if self.current == self.name and self.done >= self.rows:
+            self.saved = self.saved or self.done  # this step's save is the last
+            if self.done > self.saved:
+                self.monkeypatch.setattr(saving.Saver, "flush", lambda _: None)
+                raise SystemExit
+
+
+@pytest.mark.parametrize(
+    ("stage", "kind"),
+    [
+        ("Sampling responses", "traces"),
+        ("Resampling", "rollouts"),
+        ("Sweeping settings", "steered"),
+    ],
+)
+def test_rows_are_saved_graded_and_reported_while_their_batch_runs(
+    tmp_path, small, monkeypatch, stage, kind
+):
+    monkeypatch.setattr(saving, "SECONDS_BETWEEN_SAVES", 0)
+    stopper = Stopper(stage, 5, monkeypatch)
+    with pytest.raises(SystemExit):
+        Study(tmp_path, **small | {"part_rows": 10_000, "batch_rows": 16}, progress=stopper).run()
+    saved = Run(tmp_path).stored(kind)
+    assert len(saved) >= stopper.saved >= 5 and not any(one.pending for one in saved)
+    if kind == "traces":
+        assert Report(tmp_path).data["notes"] == [
+            f"Only {len(saved)} of 84 responses have been sampled so far."
+        ]
+
+
+def test_a_grader_that_fails_loses_no_sample_and_no_grade(tmp_path, toy_model):
+    graded, most = [], [30]
+
+    def grade(_, answer):
+        if len(graded) >= most[0]:
+            raise KeyboardInterrupt
+        graded.append(answer)
+        return "yes" in answer
+
+    behavior = custom_behavior("mine", "says it", tiny.toy_prompts(30), grade)
+    sizes = {"train": 12, "val": 2, "test": 2, "responses": 4, "max_tokens": 24, "part_rows": 8}
+    study = Study(tmp_path, toy_model, behavior, **sizes)
+    with pytest.raises(KeyboardInterrupt):
+        study.traces("train")
+    counts = Report(tmp_path).data["counts"]["responses"]
+    assert (counts["graded"], counts["pending"]) == (24, 8)
+    most[0] = 1000
+    assert len(study.traces("train")) == 48 and len(graded) == 30 + 24
 
 
 def test_a_finished_run_resumes_without_its_model(copied, finished, monkeypatch):
@@ -84,12 +150,13 @@ def test_more_of_everything_adds_to_a_run(copied):
     )
     progress = Recorder()
     study = Study(copied, train=14, responses=5, rollouts=4, layers="0,1,2", progress=progress)
-    assert "left out" in study.report().data["notes"][-1] and not study.report().data["probes"]
+    waiting = study.report().data
+    assert "probes results are left out" in waiting["notes"][1] and not waiting["best_layer"]
     data = study.run().data
     assert before.items() <= files_of(copied, "traces", "rollouts", "steered").items()
     assert study.prompts("test") == test_prompts
-    assert len(list(study.stored("traces"))) == data["distribution"]["responses"] == 23 * 5
-    assert {len(own) for own in study.rollouts().values()} == {4}
+    assert len(list(study.work.run.stored("traces"))) == data["distribution"]["responses"] == 23 * 5
+    assert {len(own) for own in study.work.run.rollouts().values()} == {4}
     assert {row["layer"] for row in data["probes"]} == {0, 1, 2}
     assert ("Reading activations", 21 * 4) in progress.stages
 
@@ -163,24 +230,13 @@ def test_a_run_on_a_hooked_model_needs_those_hooks(tmp_path, small, toy_model):
         assert len(Study(tmp_path / "hooked", toy_model, responses=5).traces("val")) == 20
 
 
-def test_grading_again_samples_nothing(tmp_path, small, monkeypatch):
-    path = tiny.write_toy_behavior(tmp_path)
-    before = Study(tmp_path / "run", **small | {"behavior": path}).traces("train")
-    path.write_text(
-        path.read_text().replace(
-            'words = ["yes"]\nagainst = ["no"]', 'words = ["no"]\nagainst = ["yes"]'
-        )
-    )
-    monkeypatch.delattr(Worker, "__init__")
-    study = Study(tmp_path / "run", behavior=path)
-    assert study.grade() == len(before)
-    assert [t.grade for t in study.traces("train")] == [1 - t.grade for t in before]
-
-
 def test_a_second_writer_is_refused(copied):
-    with Study(copied).working():
+    with Run(copied).writing():
         assert Report(copied).data["steering"]
-        for attempt in (lambda: Study(copied).run(), lambda: Study(copied, train=20)):
+        for attempt in (
+            lambda: Study(copied).compare(Unsteered(), responses=9),
+            lambda: Study(copied, train=20),
+        ):
             with pytest.raises(ForelensError, match="Another process is writing"):
                 attempt()
 
@@ -188,7 +244,7 @@ def test_a_second_writer_is_refused(copied):
 @pytest.mark.parametrize(
     "kind", ["traces", "rollouts", "steered", "grades", "activations/layer-1", "results"]
 )
-def test_a_damaged_file_is_named_and_only_its_part_is_redone(copied, finished, kind):
+def test_a_damaged_file_is_named_and_only_what_it_held_is_redone(copied, finished, kind):
     victim = sorted((copied / kind).iterdir())[0]
     data = victim.read_bytes()
     victim.write_bytes(data[:-40] + bytes(byte ^ 1 for byte in data[-40:]))
@@ -211,24 +267,9 @@ def test_a_damaged_file_is_named_and_only_its_part_is_redone(copied, finished, k
 
 def test_a_newer_format_is_refused(copied):
     manifest = json.loads((copied / "manifest.json").read_text())
-    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(ForelensError, match=r"format version 2.*Upgrade"):
+    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(ForelensError, match=r"format version 3.*Upgrade"):
         Study(copied)
-
-
-def test_a_format_1_run_opens_whole(tmp_path):
-    folder = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
-    expected, data = json.loads((FORMAT_1 / "expected.json").read_text()), Report(folder).data
-    assert {name: data[name] for name in ("counts", "tokens", "best_layer")} == expected["totals"]
-    assert [[row["method"], row["rate"]] for row in data["steering"]] == expected["steering"]
-    assert len(data["probes"]) == expected["probe_rows"] and data["features"] and not data["notes"]
-    study, probe = Study(folder), Probe.load(folder / "probe.safetensors")
-    assert probe.predict(study.activations("test")).mean() == pytest.approx(
-        expected["mean_prediction"], abs=1e-5
-    )
-    torch.testing.assert_close(
-        Vector.load(folder / "vector.safetensors").values, study.vector(1).values
-    )
 
 
 def test_nothing_outside_the_folder_is_read_or_written(copied, tmp_path):

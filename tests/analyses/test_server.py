@@ -13,7 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from analyses import Study
-from interp import ForelensError, Scaffold, custom_behavior, server
+from interp import ForelensError, Scaffold, custom_behavior
+from interp.engine import server
 from steering import Unsteered
 from tests import tiny
 
@@ -52,9 +53,10 @@ class StandIn(ThreadingHTTPServer):
             f"token_id:{token}": float(raw[-1, token])
             for token in body.get("logprob_token_ids", [])
         }
-        prompt = [
-            None,
-            *({str(token): {"logprob": float(raw[at, token])}} for at, token in enumerate(ids[1:])),
+        likeliest = raw.topk(body.get("prompt_logprobs", 0)).indices.tolist()
+        prompt = [None] + [
+            {str(token): {"logprob": float(raw[at, token])} for token in (given, *likeliest[at])}
+            for at, given in enumerate(ids[1:])
         ]
         choice = {"token_ids": drawn, "prompt_logprobs": prompt}
         return {
@@ -99,7 +101,6 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def serve(monkeypatch):
     monkeypatch.setattr(server, "BACK_OFF", tenacity.wait_none())
-    monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(2))
     started = []
 
     def start(folder):
@@ -119,6 +120,7 @@ def test_served_rollouts_recover_the_known_odds_through_faults(
     stand_in = serve(toy_folder)
     stand_in.key, stand_in.faults = "s3cret", [429, 500, "hang up", 503, "stall"]
     monkeypatch.setenv("VLLM_API_KEY", "s3cret")
+    monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(2))
     sizes = {"train": 2, "val": 1, "test": 3, "responses": 2, "rollouts": 10}
     study = Study(tmp_path, server=stand_in.url, server_requests=3, **small | sizes)
     test = study.activations("test")
@@ -140,14 +142,18 @@ def test_served_rollouts_recover_the_known_odds_through_faults(
     }
     assert all(stated.items() <= body.items() for body in stand_in.bodies)
     # The unsteered arm must share the steered arms' random numbers, so it is not the server's.
-    assert not any(trace.served for trace in study.ensure_steered([Unsteered()], "test", 1)[0])
+    assert not any(trace.served for trace in study.work.steered([Unsteered()], "test", 1)[0])
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"s3cret" not in stored and b"127.0.0.1" not in stored
 
 
 def test_a_scaffolds_odds_are_the_same_on_the_server(tmp_path, toy_model, toy_folder, serve):
     behavior = custom_behavior(
-        "b", "agrees", tiny.toy_prompts(9), lambda *_: 1, Scaffold("", "</think>", (" yes", " no"))
+        "b",
+        "agrees",
+        tiny.toy_prompts(9),
+        lambda _, answer: int("yes" in answer),
+        Scaffold("", "</think>", (" yes", " no")),
     )
     sizes = {"train": 3, "val": 1, "test": 1, "responses": 2, "format": "scaffold"}
     for trace in Study(tmp_path, toy_model, behavior, server=serve(toy_folder).url, **sizes).traces(

@@ -52,7 +52,9 @@ def test_fpcg_moves_the_rate_by_fifty_points(toy_study):
 def test_a_rollout_stops_once_its_grade_is_settled(toy_study):
     toy_study.sample()
     rollouts = [
-        one for one in toy_study.stored("rollouts") if one.step == 0 and one.grade is not None
+        one
+        for one in toy_study.work.run.stored("rollouts")
+        if one.step == 0 and one.grade is not None
     ]
     assert (
         np.mean([one.ended == "settled" and "indeed y" not in one.answer for one in rollouts])

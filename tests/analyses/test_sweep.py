@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from analyses.geometry import cosine_rows, transfer_rows
-from analyses.sweep import sweep_probes
+from analyses.probes.sweep import best_layer, sweep_probes
 from interp.errors import ForelensError
 from tests.planted import DETECTION_AXIS, PREDICTION_AXIS, SIGNAL_LAYER, WIDTH, planted, splits
 
@@ -42,7 +42,7 @@ def test_prediction_beats_detection_early_and_only_where_planted(sweep):
 
 def test_the_test_set_decides_nothing_and_each_layer_is_read_once(sweep):
     reads, ticks = [], []
-    scaled = replace(TEST, read_layer=lambda layer: reads.append(layer) or -9 * TEST.layer(layer))
+    scaled = replace(TEST, read=lambda tap: reads.append(tap.layer) or -9 * TEST.read(tap))
     other = sweep_probes(TRAIN, VAL, scaled, range(3), progress=ticks.append)
     assert (other.best_layer, other.validation) == (sweep.best_layer, sweep.validation)
     assert [p.digest for p in other.probes.values()] == [p.digest for p in sweep.probes.values()]
@@ -61,6 +61,21 @@ def test_leaks_and_missing_layers_are_refused():
         sweep_probes(TRAIN, VAL, TRAIN, [1])
     with pytest.raises(ForelensError, match="Layer 7"):
         sweep_probes(TRAIN, VAL, TEST, [1, 7])
+
+
+def test_of_the_layers_that_detect_the_one_that_predicts_best_is_chosen():
+    scores = {0: (0.6, 0.22, 0.10), 4: (0.001, 0.0, 0.33), 22: (0.02, 0.004, 0.18)}
+    names = "loss", "brier", "prediction_brier"
+    rows = [{"layer": layer, **dict(zip(names, own, strict=True))} for layer, own in scores.items()]
+    assert best_layer([row | {"kind": "detection"} for row in rows]) == 22
+    assert best_layer([row | {"kind": "prediction"} for row in rows]) == 4
+
+
+def test_transfer_leaves_out_shared_prompts_and_counts_them(sweep):
+    row = one(transfer_rows(sweep.best(), TEST, shared=["2-0", "2-5", "other"]), part="all")
+    assert (row["prompts"], row["shared_prompts"]) == (28, 2)
+    with pytest.raises(ForelensError, match="every test prompt"):
+        transfer_rows(sweep.best(), TEST, shared=TEST.rows["prompt"])
 
 
 def test_cosines(sweep):

@@ -1,0 +1,1 @@
+"""The steering methods, their comparison and the audit."""

@@ -1,0 +1,70 @@
+"""Does the text that FPCG chose carry the probability that was read from it?
+
+Choosing the highest of K readings also chooses their errors, and a vector may move the reading
+without moving the text. So the unsteered model resamples from the chosen sentences.
+"""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from analyses.arms.comparison import Measured
+from analyses.arms.table import MOST_AUDITED
+from analyses.run.prefixes import choose_cuts
+from analyses.work.work import Work
+from interp.pools import Seen
+from interp.probing.probes import Probe
+from interp.stats.intervals import mean_interval, paired_difference
+from interp.trace import Trace
+from steering import FPCG
+
+
+def audit_rows(work: Work, arm: Measured) -> list[dict[str, Any]]:
+    """`predicted` is the reading that chose; `clean` reads the same text with no vector."""
+    run, policy = work.run, arm.policy
+    assert isinstance(policy, FPCG)
+    traces = sorted(arm.traces, key=lambda trace: trace.response)[:MOST_AUDITED]
+    cuts = choose_cuts(traces, run.settings.cuts, run.settings.seed)
+    cuts = {t.key: [step for step in cuts[t.key] if _chosen(policy, t, step)] for t in traces}
+    work.rollouts(traces, cuts, "Auditing")
+    rollouts, found = run.rollouts(), []
+    for trace, clean in zip(traces, _without_vector(work, policy, traces), strict=True):
+        for step in cuts[trace.key]:
+            values = [one.value for one in rollouts.get((trace.key, step), {}).values()]
+            if graded := [value for value in values if value is not None]:
+                found.append((trace.prompt, _readings(trace)[step], clean[step], np.mean(graded)))
+    if not found:
+        return []
+    prompts, predicted, unpushed, measured = map(list, zip(*found, strict=True))
+    groups = [run.all_prompts[prompt].group or prompt for prompt in prompts]
+    row = {name: arm.row.get(name) for name in ("method", "direction", "setting")}
+    row["sentences"] = len(found)
+    for name, own in ("predicted", predicted), ("clean", unpushed), ("measured", measured):
+        row |= mean_interval(own, prompts, groups, rate=True).columns(name)
+    gap = paired_difference(predicted, prompts, measured, prompts, groups, rate=True)
+    return [row | gap.columns("gap")]
+
+
+def _readings(trace: Trace) -> list[float | None]:
+    return [None, *(choice["reading"] for choice in trace.choices)]
+
+
+def _chosen(policy: FPCG, trace: Trace, step: int) -> bool:
+    in_reach = policy.select_answer or step <= trace.reasoning_sentences
+    return in_reach and _readings(trace)[step] is not None
+
+
+def _without_vector(work: Work, policy: FPCG, traces: list[Trace]) -> list[Any]:
+    """For each trace, the reading at each step."""
+    probe = policy.probe
+    if not policy.vector:
+        return list(map(_readings, traces))
+    if not isinstance(probe, Probe):
+        work.forced(traces)
+        forced = work.run.samples.forced()
+        return [forced[trace.key] for trace in traces]
+    work.activations(traces, [probe.tap])
+    ends = (work.residuals.ends(probe.tap, [trace.key]) for trace in traces)
+    prefixes = (list(accumulate(own[1:], Seen.after, initial=Seen(own[0]))) for own in ends)
+    return [probe.read(own).sigmoid().tolist() for own in prefixes]

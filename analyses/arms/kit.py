@@ -1,0 +1,75 @@
+"""What the arms are made from. Nothing is fitted until an arm asks for it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from analyses.probes import stage as probing
+from analyses.run.layers import vector_layers
+from analyses.settings import Settings
+from analyses.work import labelled
+from analyses.work.work import Work
+from interp.probing.probes import Probe
+from steering import FPCG, AddVector, ForcedAnswers, Vector
+from steering.policies import sign_of
+from steering.readers import Reader
+
+
+@dataclass
+class Kit:
+    work: Work
+    # By arm and direction, the policy that did best on validation.
+    chosen: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.work.run.settings
+
+    @cached_property
+    def probe(self) -> Reader:
+        forced = self.settings.probe == "forced"
+        return ForcedAnswers() if forced else probing.chosen_probe(self.work)
+
+    @cached_property
+    def calibrated_probe(self) -> Reader:
+        return probing.calibrated_probe(self.work) if isinstance(self.probe, Probe) else self.probe
+
+    @cached_property
+    def vectors(self) -> list[Vector]:
+        layers = vector_layers(self.settings, self.work.run.model.layers)
+        return [labelled.vector(self.work, layer) for layer in layers]
+
+    @cached_property
+    def probe_vector(self) -> Vector:
+        linear = probing.chosen_probe(self.work, "linear")
+        return labelled.vector(self.work, linear.layer).along(linear.direction, "probe")
+
+    @cached_property
+    def feature_vector(self) -> Vector:
+        return probing.feature_vector(self.work)
+
+    def fpcg(self, direction: str, select_answer: bool = True, **options: Any) -> FPCG:
+        # Where no answer is ever selected the two are one policy, which is sampled once.
+        same = self.settings.format == "scaffold" or self.settings.probe == "forced"
+        options["select_answer"] = select_answer or same
+        return FPCG(self.probe, direction, max(self.settings.candidates), **options)
+
+    def aimed_at(self, target: float) -> FPCG:
+        return replace(self.fpcg("toward", target=target), probe=self.calibrated_probe)
+
+    def add(self, vector: Vector, direction: str, scope: str = "response") -> AddVector:
+        return AddVector(vector, sign_of(direction), scope=scope)
+
+    def mild_vector(self, direction: str) -> AddVector:
+        """On the reasoning where there is one, so that the probe and not the vector decides."""
+        chosen = self.chosen.get(("vector-reasoning", direction), self.chosen["vector", direction])
+        strength = min(self.settings.multipliers or [abs(chosen.multiplier) / 2])
+        return replace(chosen, multiplier=sign_of(direction) * strength)
+
+    def random_vector(self, seed: int) -> AddVector:
+        chosen = self.chosen["vector", "toward"]
+        return replace(chosen, vector=chosen.vector.random(seed))
+
+    def request(self, direction: str) -> str:
+        verb = "Write" if direction == "toward" else "Do not write"
+        return f"{verb} a reply that {self.work.run.meaning.partition(' (')[0]}."

@@ -1,0 +1,235 @@
+"""Every arm of the steering comparison. `--arms`, the tables, the figures and the dry run follow.
+
+`--help` reads this module, so policies are named as `steering.X`, which loads torch on use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import steering
+from analyses.arms.limits import SEARCH_ROUNDS
+from analyses.settings import Settings
+from interp.errors import unknown
+
+if TYPE_CHECKING:
+    from analyses.arms.kit import Kit
+
+RANDOM_VECTORS = 4
+MOST_AUDITED = 16  # responses, in each direction
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one response takes, beyond its own tokens."""
+
+    candidates: float = 0  # the share of `--candidates` that it draws
+    answer_once: bool = False  # it draws no candidates for the answer
+    whole_responses: bool = False  # its candidates are responses, not sentences
+    rescored: bool = False  # its perplexity takes a second pass
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    about: str
+    policies: Callable[[Kit, str], Sequence[steering.Policy]]  # for a direction
+    cost: Cost
+    _: KW_ONLY
+    # "usual" arms always run. The others are asked for by name, by "all", or as "controls".
+    kind: Literal["usual", "extra", "control"] = "extra"
+    # What validation chooses, for the best of the policies. Otherwise each policy is reported.
+    tuned: Literal["candidates", "multiplier"] | None = None
+    count: Callable[[Settings], int] = lambda settings: 1  # how many policies there are
+    directed: bool = True  # it runs both toward and away
+    pooled: bool = False  # its policies share one row
+    needs_reasoning: bool = False
+    audited: Literal["always", "on request"] | None = None
+    rivals: tuple[str, ...] = ()  # the findings hold it against the first of these that ran
+    reported_as: str = ""
+
+    @property
+    def method(self) -> str:
+        return self.reported_as or self.name
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        return ("toward", "away") if self.directed else ("toward",)
+
+    def asked_for(self, settings: Settings) -> bool:
+        names = {self.name, "all", *(["controls"] if self.kind == "control" else [])}
+        return (self.kind == "usual" or not names.isdisjoint(settings.arms)) and (
+            self.count(settings) > 0
+        )
+
+    def runs(self, settings: Settings) -> bool:
+        return self.asked_for(settings) and not (self.needs_reasoning and settings.format == "none")
+
+    def trials(self, settings: Settings) -> int:
+        """How many settings validation tries in each direction. A lone one needs no trial."""
+        if self.tuned is None:
+            return 0
+        strengths = settings.candidates if self.tuned == "candidates" else settings.multipliers
+        trials = self.count(settings) * (len(set(strengths or ())) or SEARCH_ROUNDS)
+        return trials if trials > 1 else 0
+
+    def is_audited(self, settings: Settings) -> bool:
+        requested = not {"audit", "all"}.isdisjoint(settings.arms)
+        return self.audited == "always" or (self.audited == "on request" and requested)
+
+
+def _vector_layers(settings: Settings) -> int:
+    return len(set(settings.vector_layers or ())) or 1
+
+
+_EDITED = Cost(rescored=True)
+_ADAPTIVE_SHARE = 0.5  # about 0.4 at K=10 and 0.6 at K=4
+
+# An arm that builds on `kit.chosen` comes after the arm that it names.
+ARMS = (
+    Arm(
+        "fpcg",
+        "keeps the best of K next sentences, by the probe",
+        lambda kit, way: [kit.fpcg(way)],
+        Cost(candidates=1),
+        kind="usual",
+        tuned="candidates",
+        audited="on request",
+    ),
+    Arm(
+        "fpcg-reasoning",
+        "FPCG that leaves the answer alone",
+        lambda kit, way: [kit.fpcg(way, select_answer=False)],
+        Cost(candidates=1, answer_once=True),
+        tuned="candidates",
+        needs_reasoning=True,
+        audited="on request",
+    ),
+    Arm(
+        "vector",
+        "adds the difference in means at each generated token",
+        lambda kit, way: [kit.add(vector, way) for vector in kit.vectors],
+        _EDITED,
+        kind="usual",
+        tuned="multiplier",
+        count=_vector_layers,
+        rivals=("fpcg",),
+    ),
+    Arm(
+        "vector-reasoning",
+        "the vector on the reasoning alone",
+        lambda kit, way: [kit.add(vector, way, "reasoning") for vector in kit.vectors],
+        _EDITED,
+        kind="usual",
+        tuned="multiplier",
+        count=_vector_layers,
+        needs_reasoning=True,
+        rivals=("fpcg-reasoning", "fpcg"),
+    ),
+    Arm(
+        "probe-direction",
+        "a vector along the linear prediction probe",
+        lambda kit, way: [kit.add(kit.probe_vector, way)],
+        _EDITED,
+        tuned="multiplier",
+    ),
+    Arm(
+        "sae-feature",
+        "a vector along the SAE feature that predicts best",
+        lambda kit, way: [kit.add(kit.feature_vector, way)],
+        _EDITED,
+        tuned="multiplier",
+    ),
+    Arm(
+        "adaptive",
+        "FPCG that draws more candidates only where they disagree",
+        lambda kit, way: [kit.fpcg(way, adaptive=True)],
+        Cost(candidates=_ADAPTIVE_SHARE),
+        reported_as="fpcg-adaptive",
+    ),
+    Arm(
+        "adaptive-reasoning",
+        "adaptive FPCG that leaves the answer alone",
+        lambda kit, way: [kit.fpcg(way, adaptive=True, select_answer=False)],
+        Cost(candidates=_ADAPTIVE_SHARE, answer_once=True),
+        needs_reasoning=True,
+    ),
+    Arm(
+        "hybrid",
+        "FPCG on candidates drawn under a mild vector",
+        lambda kit, way: [replace(kit.chosen["fpcg", way], vector=kit.mild_vector(way))],
+        Cost(candidates=1, rescored=True),
+        audited="always",
+    ),
+    Arm(
+        "best-of-n",
+        "the best of K whole responses, by the probe",
+        lambda kit, way: [steering.BestOfN(kit.probe, way, kit.chosen["fpcg", way].candidates)],
+        Cost(candidates=1, whole_responses=True),
+        kind="control",
+    ),
+    Arm(
+        "instruction",
+        "asks for the behaviour, or against it, in the prompt",
+        lambda kit, way: [steering.Instruction(kit.request(way), way)],
+        _EDITED,
+        kind="control",
+    ),
+    Arm(
+        "fpcg-target",
+        "FPCG aimed at each of --targets",
+        lambda kit, _: [kit.aimed_at(target) for target in kit.settings.targets],
+        Cost(candidates=1),
+        kind="usual",
+        count=lambda settings: len(settings.targets),
+        directed=False,
+    ),
+    Arm(
+        "project-out",
+        "removes the component along the vector",
+        lambda kit, way: [steering.ProjectOut(kit.chosen["vector", way].vector)],
+        _EDITED,
+        directed=False,
+    ),
+    Arm(
+        "random-candidate",
+        "FPCG that keeps any candidate",
+        lambda kit, way: [kit.fpcg(way, at_random=True)],
+        Cost(),
+        kind="control",
+        directed=False,
+    ),
+    Arm(
+        "random-vector",
+        "random vectors as strong as the chosen one",
+        lambda kit, _: [kit.random_vector(seed) for seed in range(RANDOM_VECTORS)],
+        _EDITED,
+        kind="control",
+        count=lambda settings: RANDOM_VECTORS,
+        directed=False,
+        pooled=True,
+    ),
+)
+
+
+def choices() -> dict[str, str]:
+    """What `--arms` takes, each with its help."""
+    controls = ", ".join(arm.name for arm in ARMS if arm.kind == "control")
+    return {arm.name: arm.about for arm in ARMS if arm.kind != "usual"} | {
+        "audit": "resamples from the sentences that FPCG chose",
+        "controls": controls,
+        "all": "all of these",
+    }
+
+
+def check_arms(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in choices():
+            raise unknown("arm", name, choices())
+
+
+def arms_of(settings: Settings) -> list[Arm]:
+    check_arms(settings.arms)
+    return [arm for arm in ARMS if arm.runs(settings)]

@@ -1,0 +1,1 @@
+"""The sweep over layers, its baselines, and SAE features."""

@@ -1,0 +1,172 @@
+"""Prediction and detection probes at every layer, chosen on validation and scored on test."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from interp.activations import Activations
+from interp.errors import ForelensError, unknown
+from interp.probing.fit import (
+    ARCHITECTURES,
+    fit_probe,
+    fitting_rows,
+    read_examples,
+    validation_rows,
+)
+from interp.probing.probes import Probe
+from interp.site import same_weights
+from interp.stats.scores import Row, Scorer, within_prompt_correlation
+
+_DETECTION_TIE = 0.05  # in Brier score on the answers, where knowing nothing gives up to 0.25
+
+
+@dataclass
+class Sweep:
+    """`probes` is keyed by (kind, architecture, layer); `best_layer` by kind."""
+
+    probes: dict[tuple[str, str, int], Probe] = field(default_factory=dict)
+    best_layer: dict[str, int] = field(default_factory=dict)
+    validation: list[Row] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    differences: list[Row] = field(default_factory=list)
+    calibration: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def best(self, kind: str = "prediction", architecture: str = "linear") -> Probe:
+        key = (kind, architecture, self.best_layer.get(kind, -1))
+        if key not in self.probes:
+            raise ForelensError(f"This sweep holds no {architecture} {kind} probe.")
+        return self.probes[key]
+
+
+def sweep_probes(
+    train: Activations,
+    val: Activations,
+    test: Activations,
+    layers: Iterable[int],
+    *,
+    architectures: Sequence[str] = ("linear",),
+    seed: int = 0,
+    progress: Callable[[int], None] | None = None,
+) -> Sweep:
+    """Fit both kinds at each layer. `progress` is called with 1 as each layer ends.
+
+    The best layers are those of the first architecture, on validation.
+    """
+    layers = list(dict.fromkeys(map(int, layers)))
+    _check_request([train, val, test], layers, architectures)
+    require_separate_splits(train, val, test)
+    kinds, notes = fittable_kinds(train, val)
+    sweep, scorer = Sweep(notes=notes), Scorer(test.rows)
+    site = {"hook": train.hook, "pool": train.pool}
+
+    def add_layer(layer: int) -> None:
+        fitting, checking, testing = (in_memory(split, layer) for split in (train, val, test))
+        for architecture in architectures:
+            where: Row = {"architecture": architecture, "layer": layer, **site}
+            predictions = []
+            for kind in kinds:
+                rows = fitting.where(part="answer" if kind == "detection" else "all")
+                probe = fit_probe(rows, layer, val=checking, architecture=architecture, seed=seed)
+                predictions.append(probe.predict(testing))
+                key: Row = {"kind": kind, **where}
+                sweep.probes[kind, architecture, layer] = probe
+                sweep.validation.append(key | validate(probe, checking, kind))
+                sweep.rows += [key | row for row in scorer.score(predictions[-1])]
+                sweep.calibration += [key | row for row in scorer.reliability(predictions[-1])]
+            if len(predictions) == 2:
+                gaps = scorer.difference(predictions[0], predictions[1])
+                sweep.differences += [where | row for row in gaps]
+
+    for layer in layers:
+        add_layer(layer)  # a function, so that the layer's tensors are freed before the next
+        if progress:
+            progress(1)
+    for kind in kinds:
+        wanted = (kind, architectures[0])
+        tried = [row for row in sweep.validation if (row["kind"], row["architecture"]) == wanted]
+        sweep.best_layer[kind] = best_layer(tried)
+    return sweep
+
+
+def best_layer(validation: Sequence[Row]) -> int:
+    """Among one kind's validation rows, the layer of least loss.
+
+    Most layers detect an answer equally well. Of those, detection takes the one that predicts
+    best, so that prediction is held against its strongest rival.
+    """
+    best = min(validation, key=lambda row: row["loss"])
+    if best["kind"] == "detection" and best.get("prediction_brier") is not None:
+        tied = [row for row in validation if row["brier"] <= best["brier"] + _DETECTION_TIE]
+        best = min(tied, key=lambda row: row["prediction_brier"])
+    return best["layer"]
+
+
+def in_memory(activations: Activations, layer: int) -> Activations:
+    """One layer, read once."""
+    read = cache(lambda tap: activations.read(tap).float())
+    return replace(activations, layers=(layer,), read=read)
+
+
+def validate(probe: Probe, val: Activations, kind: str) -> Row:
+    """Scores on the rows that `kind` is tuned on, and the Brier score on prediction's."""
+
+    def scores(task: str) -> Row:
+        keep = validation_rows(val.rows, task)
+        examples = read_examples(val.pooled(probe.pool), probe.layer, keep)
+        logits = torch.cat([probe.logits(batch) for batch in examples.inputs.split(1024)])
+        predicted, rows = logits.double().sigmoid().numpy(), val.rows[keep]
+        return {
+            "loss": float(examples.loss(logits)),
+            "brier": float(np.average((predicted - rows["label"]) ** 2, weights=rows["weight"])),
+            "within_prompt_r": within_prompt_correlation(rows, predicted).value,
+        }
+
+    own = scores(kind)
+    return own | {
+        "prediction_brier": (own if kind == "prediction" else scores("prediction"))["brier"]
+    }
+
+
+def fittable_kinds(train: Activations, val: Activations) -> tuple[list[str], list[str]]:
+    """The kinds these labels allow, and a note if detection is not among them."""
+    answer = (train.rows["part"] == "answer").to_numpy()
+    if not np.any(fitting_rows(train.rows) & ~answer):
+        raise ForelensError(
+            "Only answers have labels, so there is no future to predict. "
+            "Resample the training responses, or use outcome labels."
+        )
+    validation_rows(val.rows, "prediction")
+    try:
+        fitting_rows(train.rows[answer])
+        validation_rows(val.rows, "detection")
+    except ForelensError as error:
+        return ["prediction"], [f"No detection probe could be fitted on the answers. {error}"]
+    return ["prediction", "detection"], []
+
+
+def require_separate_splits(train: Activations, val: Activations, test: Activations) -> None:
+    splits = {"training": train, "validation": val, "test": test}
+    for (name, split), (other_name, other) in combinations(splits.items(), 2):
+        if not same_weights(split.model.revision, other.model.revision):
+            raise ForelensError(f"The {name} and {other_name} sets come from different models.")
+        if shared := set(split.rows["group"].unique()) & set(other.rows["group"].unique()):
+            raise ForelensError(
+                f"Prompt group {min(shared)} is in both the {name} and {other_name} sets."
+            )
+
+
+def _check_request(
+    splits: list[Activations], layers: list[int], architectures: Sequence[str]
+) -> None:
+    if not layers or not architectures:
+        raise ForelensError("A sweep needs at least one layer and one architecture.")
+    for architecture in set(architectures) - set(ARCHITECTURES):
+        raise unknown("architecture", architecture, ARCHITECTURES)
+    for split in splits:
+        for layer in sorted(set(layers) - set(split.layers)):
+            raise ForelensError(f"Layer {layer} is not among these layers: {list(split.layers)}.")

@@ -1,0 +1,72 @@
+"""How numbers are written, and what the samples show in one plain sentence."""
+
+from functools import partial
+from typing import Any
+
+Data = dict[str, Any]
+Row = dict[str, Any]
+
+
+def number(value: float | None, spec: str = ".2f") -> str:
+    return "–" if value is None else format(value, spec)
+
+
+def percent(value: float | None, spec: str = ".0f") -> str:
+    return "–" if value is None else format(100 * value, spec)
+
+
+def interval(row: Row, name: str, write: Any = percent) -> str:
+    low, high = (
+        row.get(f"{name}_{end}", row.get(end) if name == "rate" else None)
+        for end in ("low", "high")
+    )
+    return "" if low is None else f"{write(low)} to {write(high)}"
+
+
+def share(row: Row, name: str) -> str:
+    bounds = interval(row, name)
+    return (
+        "–" if row[name] is None else f"{percent(row[name])}%" + (f" ({bounds})" if bounds else "")
+    )
+
+
+def points(row: Row, name: str, unit: str = " points") -> str:
+    """A difference of two rates, with its sign and its interval."""
+    signed = partial(percent, spec="+.0f")
+    bounds = interval(row, name, signed)
+    return signed(row[name]) + unit + (f" ({bounds})" if bounds else "")
+
+
+def counted(counts: dict[str, int]) -> str:
+    cut = f" ({counts['truncated']:,} at the token limit)" if counts["truncated"] else ""
+    lost = f"{counts['unparseable']:,} unparseable, {counts['cut_off']:,} cut off"
+    waiting = f", {counts['pending']:,} not graded yet" if counts.get("pending") else ""
+    return f"{counts['graded']:,} graded{cut}, {lost}{waiting}"
+
+
+def about_reasoning(found: Row) -> str:
+    length = "" if found["length"] is None else f"{found['length']:,.0f} tokens on average; "
+    empty, forced = percent(found["empty"]), percent(found["forced"])
+    return f"{length}{empty}% empty, {forced}% closed by the budget"
+
+
+def find(rows: list[Row], **wanted: Any) -> Row | None:
+    return next((row for row in rows if all(row.get(k) == v for k, v in wanted.items())), None)
+
+
+def about_behavior(data: Data) -> str:
+    found = data["distribution"]
+    if found["rate"] is None:
+        return "No response could be graded."
+    rate, drawn = percent(found["rate"]), percent(found["ones"] / found["graded"])
+    said = [
+        f"The model {data['meaning']} in {found['ones']:,} of {found['graded']:,} graded "
+        f"responses ({drawn}%)."
+    ]
+    if found["from_odds"]:
+        said.append(f"The rate, {rate}%, is the mean of its odds on that answer.")
+    elif rate != drawn:
+        said.append(f"The rate, {rate}%, gives each prompt the same weight.")
+    if found["uncertain"] is not None:
+        said.append(f"Its responses disagree on {percent(found['uncertain'])}% of the prompts.")
+    return " ".join(said)

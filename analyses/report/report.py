@@ -1,0 +1,195 @@
+"""All that a run has found, as one document. It needs the folder alone, and no model."""
+
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analyses.arms.comparison import rates_by_letter
+from analyses.report.answer_shares import AnswerReader
+from analyses.report.hints import hint_rows
+from analyses.run.records import KINDS
+from analyses.run.results import STAGES
+from analyses.run.run import Run
+from analyses.run.splits import SPLITS
+from analyses.sentences.branching import branch_rows
+from analyses.sentences.distribution import behavior_distribution
+from analyses.sentences.early_exit import early_exit_rows
+from analyses.sentences.importance import jumps_found, key_sentences, with_importance
+from interp.probing.labels import label_rows
+from interp.stats.scores import score_predictions
+from interp.text.reasoning import reasoning_of
+from interp.trace import Trace, grade_counts
+
+_LISTS = (
+    "validation",
+    "differences",
+    "calibration",
+    "baselines",
+    "comparisons",
+    "learning_curve",
+    "precision",
+    "geometry",
+)
+_STEERING_LISTS = ("steering", "steering_sweeps", "steering_spreads", "steering_leads", "audit")
+_SENTENCE_LISTS = ("key_sentences", "jumps_found", "branches", "early_exit")
+_TABLES = ("answers", "hints", "probes", *_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS)
+
+
+def _reasoning(traces: list[Trace], format: str) -> dict[str, float | None] | None:
+    """Its mean and median tokens, and the shares that are empty or closed by the budget."""
+    if not (found := [own for trace in traces if (own := reasoning_of(trace, format))]):
+        return None
+    tokens = [own.tokens for own in found if own.tokens is not None]
+    return {
+        "length": fmean(tokens) if tokens else None,
+        "median_length": median(tokens) if tokens else None,
+        "empty": fmean(own.empty for own in found),
+        "forced": fmean(own.forced for own in found),
+    }
+
+
+def _with_site(row: dict[str, Any], pool: str) -> dict[str, Any]:
+    """Results that were stored without a site are those of the residual stream."""
+    return row if "hook" in row else row | {"hook": "resid_post", "pool": pool}
+
+
+class ReportData:
+    """`data` is what `report --json` prints. Stages that have not run are empty lists."""
+
+    def __init__(self, run: Run | str | Path) -> None:
+        self.run = run if isinstance(run, Run) else Run(run)
+        self._found = {stage: self.run.result(stage) for stage in STAGES}
+        self.results = {stage: one.values if one else {} for stage, one in self._found.items()}
+
+    @cached_property
+    def traces(self) -> dict[str, list[Trace]]:
+        return {split: self.run.stored_traces(split) for split in SPLITS}
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """Every prefix of every split, with the best probe's or the file's prediction."""
+        ours, frames = self.results["probes"].get("predictions", {}), []
+        for split, traces in self.traces.items():
+            known = [ours.get(t.key) or (t.published or {}).get("predicted") for t in traces]
+            predicted = [
+                p
+                for t, own in zip(traces, known, strict=True)
+                for p in own or [np.nan] * len(t.parts)
+            ]
+            frames.append(
+                self.run.rows(split).assign(split=split, predicted=np.array(predicted, float))
+            )
+        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+
+    @cached_property
+    def sentences(self) -> pd.DataFrame:
+        """`rows`, with each one's measured probability and how much its sentence changed it."""
+        return with_importance(self.rows)
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        run, probes, steering = self.run, self.results["probes"], self.results["steering"]
+        features = self.results["features"].get("features", [])
+        traces = [trace for own in self.traces.values() for trace in own]
+        stored = {kind: list(run.stored(kind)) for kind in KINDS}
+        marked = run.settings.format not in ("none", "scaffold")
+        dense = [_with_site(row, run.settings.pool) for row in probes.get("probes", [])]
+        sparse = [_with_site(row, "last") for one in features for row in one["rows"]]
+        return {
+            "model": run.settings.model,
+            "behavior": run.manifest.behavior.name,
+            "meaning": run.meaning,
+            "format": run.settings.format,
+            "counts": {
+                "responses": grade_counts(traces),
+                "rollouts": grade_counts(stored["rollouts"]),
+            },
+            "tokens": {kind: sum(one.tokens_spent for one in own) for kind, own in stored.items()},
+            "distribution": behavior_distribution(self.rows) if traces else None,
+            "reasoning": _reasoning(traces, run.settings.format or "none"),
+            "by_letter": rates_by_letter(traces, run.all_prompts),
+            "answers": AnswerReader(run).by_prompt(traces),
+            "hints": hint_rows(run),
+            "probes": [*dense, *sparse, *self._imported_rows(traces)],
+            "best_layer": probes.get("best_layer", {}),
+            **{name: probes.get(name, []) for name in _LISTS},
+            "features": [
+                {name: v for name, v in one.items() if name != "rows"} for one in features
+            ],
+            **{name: steering.get(name, []) for name in _STEERING_LISTS},
+            "key_sentences": key_sentences(self.sentences) if traces else [],
+            "jumps_found": jumps_found(self.sentences) if traces else [],
+            "branches": branch_rows(stored["steered"], {trace.key for trace in traces}),
+            "early_exit": early_exit_rows(self.rows, self.traces) if marked else [],
+            "notes": [
+                *self._notes(),
+                *probes.get("notes", []),
+                *steering.get("notes", []),
+                *(n for one in features for n in one["notes"]),
+            ],
+            "settings": run.settings.model_dump(mode="json"),
+            "libraries": run.manifest.libraries,
+        }
+
+    def _imported_rows(self, traces: list[Trace]) -> list[dict[str, Any]]:
+        stored = [(trace.published or {}).get("predicted") for trace in traces]
+        if not any(stored):
+            return []
+        has_one = np.repeat([own is not None for own in stored], [len(t.parts) for t in traces])
+        rows = label_rows(self.rows[has_one].reset_index(drop=True), "resampled")
+        scores = score_predictions(rows, [p for own in stored if own for p in own])
+        unknown = dict.fromkeys(("architecture", "layer", "hook", "pool"))
+        return [{"kind": "imported", **unknown, **row} for row in scores]
+
+    def _notes(self) -> list[str]:
+        run, notes = self.run, []
+        if run.manifest.imported and not run.manifest.imported.exact:
+            notes.append(
+                "The imported file has lost its line breaks, so activations read from its text "
+                "are approximate."
+            )
+        if run.manifest.imported and run.manifest.imported.picked:
+            bare = self.rows[(self.rows["step"] == 0) & (self.rows["count"] > 0)]
+            rate = (bare["total"] / bare["count"]).groupby(bare["prompt"]).mean().mean()
+            notes.append(
+                "These responses were picked for their grades, so their rate is not the model's. "
+                f"In rollouts from the bare prompts, that is {rate:.0%}."
+            )
+        skipped = run.manifest.imported.skipped if run.manifest.imported else {}
+        notes += [f"{count:,} responses were skipped: {cause}." for cause, count in skipped.items()]
+        wanted = sum(len(run.prompts(split)) * run.settings.responses_in(split) for split in SPLITS)
+        if (held := sum(map(len, self.traces.values()))) < wanted and not run.imported:
+            notes.append(f"Only {held:,} of {wanted:,} responses have been sampled so far.")
+        for stage, result in self._found.items():
+            if result and (names := result.changed(run.settings)):
+                notes.append(
+                    f"The {stage} results were found before {' and '.join(names)} changed, and "
+                    "their rows name the layers that they used. Resume the run to choose anew."
+                )
+            elif not result and run.has_other_results(stage):
+                notes.append(
+                    f"The {stage} results are left out, as the samples, grades or settings have "
+                    "changed. Resume the run."
+                )
+        return notes
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Each result that the run has, and `sentences`: every prefix with its probabilities."""
+        listed = {name: self.data[name] for name in _TABLES}
+        listed["features"] = [
+            row | {"sentences": " | ".join(one["text"].strip() for one in row["sentences"])}
+            for layer in self.data["features"]
+            for row in layer["features"]
+        ]
+        listed["prompts"] = [
+            row | {"text": self.run.all_prompts[row["prompt"]].transcript}
+            for row in (self.data["distribution"] or {}).get("per_prompt", [])
+        ]
+        traces = (trace for own in self.traces.values() for trace in own)
+        listed["answer_shares"] = AnswerReader(self.run).by_step(traces, self.rows["count"])
+        frames = {name: pd.json_normalize(rows) for name, rows in listed.items() if rows}
+        return frames | ({"sentences": self.sentences} if len(self.rows) else {})

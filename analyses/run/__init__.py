@@ -1,0 +1,1 @@
+"""What is stored. Only this folder knows the names of a run's files."""

@@ -1,0 +1,178 @@
+"""A log of an Inspect evaluation: epochs are responses, and scores are grades."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from analyses.run.importers.inspect_files import log_entries, resolved
+from analyses.run.importers.source import Source, UnusableError, text_trace
+from interp.behaviors.files import invalid
+from interp.behaviors.near_duplicates import merge_near_duplicates
+from interp.errors import ForelensError, unknown
+from interp.text.formats import MARKED_FORMATS, Format, get_format
+from interp.text.prompt import Prompt
+from interp.text.replies import Reply, read_exchange
+from interp.text.sentences import split_sentences
+from interp.trace import Trace
+
+# As Inspect counts them: correct, incorrect, and no answer. Partial credit is no grade.
+_GRADES = dict.fromkeys(("c", "yes", "true", "1", "1.0"), 1)
+_GRADES |= dict.fromkeys(("i", "n", "no", "false", "0", "0.0"), 0)
+_TRUNCATED = ("max_tokens", "model_length")
+
+
+class _Score(BaseModel):
+    value: Any
+
+
+class _Choice(BaseModel):
+    stop_reason: str = "unknown"
+
+
+class _Output(BaseModel):
+    choices: list[_Choice] = []
+
+
+class _Sample(BaseModel):
+    id: int | str
+    epoch: int = 1
+    messages: list[Any]
+    output: _Output = _Output()
+    scores: dict[str, _Score] | None = None
+    error: Any = None
+    attachments: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class _Response:
+    sample: str
+    epoch: int
+    prompt: Prompt
+    reply: Reply
+    truncated: bool
+    scores: dict[str, Any]  # by scorer
+
+
+def recognises(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() == ".eval":
+        return path.is_file()
+    with path.open("rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+
+
+def read(
+    path: Path, behavior: str | None = None, scorer: str | None = None, format: str | None = None
+) -> Source:
+    """`behavior` only names the run. `format` is for markers that no known format has."""
+    formats = (get_format(format),) if format else MARKED_FORMATS
+    task, responses = None, []
+    skipped: Counter[str] = Counter()
+    for kind, entry in log_entries(path):
+        if kind == "eval" and isinstance(entry, dict):
+            task = entry.get("task")
+        elif kind == "sample":
+            try:
+                responses.append(_response(_Sample.model_validate(entry), formats))
+            except ValidationError as error:
+                raise invalid(f"{path} is not an Inspect log: a sample", error) from None
+            except UnusableError as cause:
+                skipped[str(cause)] += 1
+    if not isinstance(task, str):
+        raise ForelensError(f"{path} is neither a trajectory file nor an Inspect log.")
+    scorer = _chosen_scorer(path, responses, scorer) if responses else ""
+    responses.sort(key=lambda response: (response.sample, response.epoch))
+    return Source(
+        prompts=_prompts(responses),
+        traces=list(_traces(responses, scorer)),
+        behavior=behavior or task,
+        meaning=f"scores 1 on {scorer}",
+        format=format or ("think" if any(one.reply.reasoning for one in responses) else "none"),
+        rollouts=None,
+        templated=False,
+        skipped=skipped,
+    )
+
+
+def _response(sample: _Sample, formats: Sequence[Format]) -> _Response:
+    if sample.error:
+        raise UnusableError("the sample ended in an error")
+    try:
+        prompt, reply = read_exchange(resolved(sample.messages, sample.attachments))
+        (prompt.transcript + reply.text + (reply.reasoning or "")).encode()
+    except UnicodeEncodeError:
+        raise UnusableError("it holds half of a Unicode character") from None
+    except ForelensError as error:
+        cause = re.sub(r"^Message \d+", "a message", str(error)).rstrip(".")
+        raise UnusableError(cause[0].lower() + cause[1:]) from None
+    reply = reply.apart(formats)
+    if not (reply.text + (reply.reasoning or "")).strip():
+        raise UnusableError("the response is empty")
+    values: dict[str, Any] = {}
+    for name, score in (sample.scores or {}).items():
+        several = score.value if isinstance(score.value, dict) else None
+        values |= {f"{name}.{k}": v for k, v in several.items()} if several else {name: score.value}
+    return _Response(
+        sample=str(sample.id),
+        epoch=sample.epoch,
+        prompt=prompt,
+        reply=reply,
+        truncated=any(choice.stop_reason in _TRUNCATED for choice in sample.output.choices[:1]),
+        scores=values,
+    )
+
+
+def _chosen_scorer(path: Path, responses: list[_Response], named: str | None) -> str:
+    names = list(dict.fromkeys(name for response in responses for name in response.scores))
+    if not names:
+        raise ForelensError(f"{path} has no scores. Add them with `inspect score`.")
+    if named is None and len(names) > 1:
+        raise ForelensError(f"{path} has several scores. Give --scorer: {', '.join(names)}.")
+    if (chosen := named or names[0]) not in names:
+        raise unknown("scorer", chosen, names)
+    values = [response.scores[chosen] for response in responses if chosen in response.scores]
+    on_a_scale = any(
+        isinstance(value, int | float) and (value < 0 or value > 1) for value in values
+    )
+    if on_a_scale or all(_grade(value) is None for value in values):
+        raise ForelensError(f"The scores of {chosen!r} in {path} are not right or wrong, 1 or 0.")
+    return chosen
+
+
+def _grade(value: object) -> int | None:
+    return _GRADES.get(str(value).lower())
+
+
+def _prompts(responses: list[_Response]) -> list[Prompt]:
+    """A sample's epochs stay in one split, even where their prompts differ."""
+    groups: dict[str, str] = {}
+    found = {
+        one.prompt.id: replace(one.prompt, group=groups.setdefault(one.sample, one.prompt.group))
+        for one in responses
+    }
+    prompts = list(found.values())
+    return merge_near_duplicates(prompts, [prompt.transcript for prompt in prompts])
+
+
+def _traces(responses: list[_Response], scorer: str) -> Iterator[Trace]:
+    written: Counter[str] = Counter()
+    for response in responses:
+        thought, said = (response.reply.reasoning or "").strip(), response.reply.text.strip()
+        reasoning, answer = split_sentences(thought), split_sentences(said)
+        if reasoning and answer:
+            answer[0] = "\n\n" + answer[0]
+        yield text_trace(
+            response.prompt,
+            written[response.prompt.id],
+            reasoning + answer,
+            reasoning_sentences=len(reasoning),
+            answer=said or None,
+            grade=_grade(response.scores.get(scorer)),
+            truncated=response.truncated,
+        )
+        written[response.prompt.id] += 1

@@ -1,0 +1,80 @@
+"""What an importer makes of a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Annotated
+
+from pydantic import Field
+
+from interp.text.prompt import Prompt
+from interp.trace import Trace
+
+Probability = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    prompts: Sequence[Prompt]
+    traces: Sequence[Trace]
+    behavior: str
+    meaning: str  # of the grade 1
+    format: str
+    rollouts: int | None  # behind each measured probability; None if there are only outcomes
+    templated: bool  # the prompts' texts are what the model saw, chat template included
+    exact: bool = True  # False where the line breaks between sentences were lost
+    picked: bool = False  # for their grades, so that their rate is not the model's
+    skipped: Mapping[str, int] = field(default_factory=dict)  # responses, by cause
+
+
+class UnusableError(Exception):
+    """One response cannot be imported. The message is the cause under which it is counted."""
+
+
+def text_trace(
+    prompt: Prompt,
+    number: int,
+    sentences: list[str],
+    *,
+    reasoning_sentences: int,
+    answer: str | None,
+    grade: int | None,
+    truncated: bool = False,
+    measured: Sequence[float | None] | None = None,
+    predicted: Sequence[float] | None = None,
+) -> Trace:
+    """A response that has no token ids yet. The probabilities begin with the bare prompt's."""
+    return Trace(
+        prompt=prompt.id,
+        response=number,
+        prompt_ids=[],
+        response_ids=[],
+        ends=[],
+        sentences=sentences,
+        answer_start=None,
+        answer=answer,
+        ended="length" if answer is None or truncated else "end",
+        tokens_spent=0,
+        grade=None if answer is None else grade,
+        published={
+            "measured": measured,
+            "predicted": predicted,
+            "reasoning_sentences": reasoning_sentences,
+        },
+    )
+
+
+def locate(trimmed: Sequence[str], text: str) -> list[str]:
+    """Cut `text` where each of its trimmed sentences ends. One more piece holds the rest."""
+    visible = [index for index, character in enumerate(text) if not character.isspace()]
+    squeezed = ["".join(sentence.split()) for sentence in trimmed]
+    # Markers around empty reasoning, and the end of the turn, are in no sentence.
+    skipped = "".join(text.split()).find("".join(squeezed))
+    if skipped < 0 or not all(squeezed):
+        raise UnusableError("the sentences do not add up to the response")
+    ends = []
+    for sentence, count in zip(trimmed, accumulate(map(len, squeezed)), strict=True):
+        end = visible[skipped + count - 1] + 1
+        trailing = sentence[len(sentence.rstrip()) :]  # the blank line after "</think>"
+        ends.append(end + len(trailing) if text.startswith(trailing, end) else end)
+    return [text[start:end] for start, end in pairwise([0, *ends, len(text)])]

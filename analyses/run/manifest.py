@@ -1,0 +1,89 @@
+"""The manifest: what a run is a study of."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from analyses.settings import Settings
+from interp.behaviors.types import Behavior
+from interp.site import ModelId
+from interp.store.digests import digest
+from interp.text.prompt import Scaffold
+
+FORMAT_VERSION = 2
+_LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class BehaviorRecord(Record):
+    name: str
+    meaning: str
+    scaffold: Scaffold | None
+    grader: Mapping[str, Any] | None  # None for a Python function
+    edition: str = ""  # changes with what `grader` cannot show: a function, or the prompts' fields
+
+    @staticmethod
+    def of(behavior: Behavior, edition: str = "") -> "BehaviorRecord":
+        return BehaviorRecord(
+            name=behavior.name,
+            meaning=behavior.meaning,
+            scaffold=behavior.scaffold,
+            grader=behavior.grader_spec,
+            edition=edition,
+        )
+
+    @property
+    def grading(self) -> str:
+        """A digest of all that decides an answer's grade."""
+        return digest([self.grader, self.edition] if self.edition else self.grader)
+
+
+class ModelRecord(Record):
+    name: str
+    revision: str  # a digest of the weights
+    hub_commit: str | None = None
+    template: str  # a digest of the chat template
+    layers: int
+    d_model: int
+    hook_effect: list[float] = []
+
+    @property
+    def id(self) -> ModelId:
+        return ModelId(self.name, self.revision)
+
+
+class Splits(Record):
+    """Prompt ids. A split uses as many of its first ones as the settings ask for."""
+
+    train: list[str] = []
+    val: list[str] = []
+    test: list[str] = []
+
+
+class Imported(Record):
+    file: str = ""
+    exact: bool  # whether the file kept the text as it was written
+    templated: bool = True  # whether its prompts have been through the chat template
+    picked: bool = False  # whether its responses were picked for their grades
+    skipped: dict[str, int] = {}  # how many responses could not be used, by cause
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    settings: Settings
+    places: dict[str, str] = {}  # for each setting that names a local file, see `places`
+    behavior: BehaviorRecord
+    model: ModelRecord | None = None  # an imported run may have none
+    libraries: dict[str, str] = Field(
+        default_factory=lambda: {name: version(name) for name in _LIBRARIES}
+    )
+    splits: Splits = Splits()
+    prompts: str = ""  # the name of the shard that holds them
+    # Whether a release with other readers read them, so that a difference is no sign of an edit.
+    prompts_read_otherwise: bool = False
+    imported: Imported | None = None

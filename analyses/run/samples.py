@@ -1,0 +1,87 @@
+"""A run's samples. Grades are kept apart, so a grader that fails or changes costs no sampling."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from analyses.run.records import KINDS, Forced, Sample, as_record, identity
+from interp.store.digests import digest
+from interp.store.folder import DamagedFile, Folder, shard_bytes
+
+_CHECKED = ("grades", "odds", "stated_after")
+
+
+class Samples:
+    def __init__(self, folder: Folder, grading: str | None) -> None:
+        """`grading` names the grader in use. With none, samples came with their own grades."""
+        self._folder, self._grading = folder, grading
+        self._graded: dict[Path, list[Sample]] = {}
+
+    def of(self, kind: str) -> list[Any]:
+        found = (
+            self.graded(shard)
+            or [replace(one, grade=None, odds=None, pending=True) for one in self.read(shard)]
+            for shard in self._folder.shards(kind)
+        )
+        return list({identity(one): one for shard in found for one in shard}.values())
+
+    def shards(self) -> list[Path]:
+        return [path for kind in KINDS for path in self._folder.shards(kind)]
+
+    def add(self, kind: str, samples: Sequence[Sample], graded: Sequence[Sample] = ()) -> None:
+        data = shard_bytes(map(as_record, samples))
+        if graded:  # first, so that a reader never finds the shard without its grades
+            self.set_grades(self._folder.file(kind, f"{digest(data)}.jsonl"), graded)
+        self._folder.add_shard(kind, data)
+
+    def forced(self) -> dict[str, list[float | None]]:
+        """By the trace's key."""
+        rows = (
+            row for shard in self._folder.shards("forced") for row in self._folder.read_shard(shard)
+        )
+        return {row["trace"]: row["odds"] for row in rows if row["grading"] == self._grading}
+
+    def add_forced(self, found: Sequence[Forced]) -> None:
+        rows = ({"trace": key, "grading": self._grading, "odds": odds} for key, odds in found)
+        self._folder.add_shard("forced", shard_bytes(rows))
+
+    def read(self, shard: Path) -> list[Sample]:
+        """As they were sampled."""
+        try:
+            return [KINDS[shard.parent.name](**row) for row in self._folder.read_shard(shard)]
+        except TypeError:
+            raise DamagedFile(shard) from None
+
+    def graded(self, shard: Path, any_grader: bool = False) -> list[Sample] | None:
+        """With the grades of the grader in use, if it has given them."""
+        if shard in self._graded:
+            return self._graded[shard]
+        if self._grading is None:
+            return self._graded.setdefault(shard, self.read(shard))
+        saved = self._folder.read_checked(self._grades_file(shard), *_CHECKED)
+        if not saved or not (any_grader or saved.get("grader") == self._grading):
+            return None
+        samples = self.read(shard)
+        odds = saved.get("odds") or [one.odds for one in samples]
+        found = zip(samples, saved["grades"], odds, strict=True)
+        samples = [replace(one, grade=grade, odds=chance) for one, grade, chance in found]
+        if stated := saved.get("stated_after"):
+            samples = [
+                one if count is None else replace(one, stated_after=count)  # type: ignore[call-arg]
+                for one, count in zip(samples, stated, strict=True)
+            ]
+        return samples if any_grader else self._graded.setdefault(shard, samples)
+
+    def set_grades(self, shard: Path, graded: Sequence[Sample]) -> None:
+        self._graded.pop(shard, None)
+        saved: dict[str, Any] = {"grader": self._grading, "grades": [one.grade for one in graded]}
+        if any(one.odds is not None for one in graded):
+            saved["odds"] = [one.odds for one in graded]
+        stated = [getattr(one, "stated_after", None) for one in graded]
+        if any(count is not None for count in stated):
+            saved["stated_after"] = stated
+        self._folder.write_checked(self._grades_file(shard), saved, *_CHECKED)
+
+    def _grades_file(self, shard: Path) -> Path:
+        return self._folder.file("grades", f"{shard.stem}.json")

@@ -1,0 +1,38 @@
+"""Train, validation and test prompts. Near-duplicates stay together, and no prompt ever moves."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from interp.errors import ForelensError
+from interp.stats.streams import stream
+from interp.text.prompt import Prompt
+
+SPLITS = ("train", "val", "test")
+
+
+def assign_splits(
+    prompts: Iterable[Prompt], sizes: dict[str, int], seed: int, assigned: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """Extend `assigned` until each split has its size; a split uses the first so many of its ids.
+
+    Test prompts are drawn first, so they do not depend on the size of the other splits. A
+    later prompt that resembles an assigned one is left out.
+    """
+    taken = {prompt_id for ids in assigned.values() for prompt_id in ids}
+    groups: dict[str, list[str]] = defaultdict(list)
+    for prompt in prompts:
+        groups[prompt.group or prompt.id].append(prompt.id)
+    groups = {group: ids for group, ids in groups.items() if taken.isdisjoint(ids)}
+    total = len(taken) + sum(map(len, groups.values()))
+    unassigned = iter(sorted(groups, key=lambda group: stream(seed, "split", group)))
+    result = {split: list(assigned.get(split, [])) for split in SPLITS}
+    for split in reversed(SPLITS):
+        while len(result[split]) < sizes[split]:
+            if (group := next(unassigned, None)) is None:
+                raise ForelensError(
+                    f"Too few prompts: {total} cannot fill splits of {sizes['train']} train, "
+                    f"{sizes['val']} validation and {sizes['test']} test prompts, with "
+                    "near-duplicates kept together. Lower --train, --val or --test."
+                )
+            result[split] += sorted(groups[group])
+    return result

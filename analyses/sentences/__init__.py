@@ -1,0 +1,1 @@
+"""How the probability of a behaviour moves from sentence to sentence."""

@@ -1,0 +1,1 @@
+"""Computing what a run lacks, in this process or on Ray workers."""

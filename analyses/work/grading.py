@@ -1,0 +1,104 @@
+"""Grading a run's samples, a shard at a time, so that little is lost when it is stopped."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from analyses.run.manifest import BehaviorRecord
+from analyses.run.records import Sample
+from analyses.run.run import Run
+from analyses.work.crew import Crew
+from analyses.work.progress import Progress
+from interp.behaviors import Behavior, current_spec, grade_scaffolded, grader_from_spec
+from interp.behaviors.graders.base import BaseGrader
+from interp.errors import ForelensError
+from interp.store.digests import digest
+from interp.trace import graded
+
+
+class _AbsentFunction(BaseGrader):
+    """Stands in for a Python grader, which is never stored or sent to a worker."""
+
+    def check(self) -> None:
+        raise ForelensError("This run is graded by a Python function. Pass its behaviour again.")
+
+
+def stored_behavior(record: BehaviorRecord) -> Behavior:
+    """As the workers need it: with no prompts, and none of the user's code."""
+    grader = grader_from_spec(record.grader) if record.grader else _AbsentFunction()
+    return Behavior(record.name, record.meaning, (), grader, record.scaffold, record.grader)
+
+
+class Grading:
+    def __init__(self, run: Run, given: Behavior | None, crew: Crew, progress: Progress) -> None:
+        self._run, self._crew, self._progress = run, crew, progress
+        self.behavior = given or stored_behavior(run.manifest.behavior)
+        # Nothing shows whether a function is the one that graded before, but its grades.
+        self._unproven = given is not None and given.grader_spec is None
+
+    def prepare(self) -> None:
+        """Before new samples: find a missing grader now, and hold all samples to today's rule."""
+        self.behavior.grader.check()
+        record = self._run.manifest.behavior
+        if record.grader and current_spec(record.grader) != record.grader:
+            self._restate(grader=current_spec(record.grader))
+
+    def save(self, kind: str, samples: Sequence[Sample]) -> None:
+        found: Sequence[Sample] = ()
+        try:
+            found = () if self.behavior.grader.waits else self._graded(samples)
+        finally:
+            self._run.samples.add(kind, samples, found)
+
+    def catch_up(self) -> None:
+        """Grade what has not been, or has been by another grader."""
+        if self._unproven:
+            self.again()
+        elif shards := self._ungraded():
+            self.prepare()
+            if changed := self._grade(self._ungraded() or shards):
+                self._progress.note(f"{changed:,} grades changed.")
+
+    def again(self) -> int:
+        """Grade every stored answer, sampling nothing. Returns how many grades changed."""
+        if self._run.imported:
+            return 0
+        self.prepare()
+        changed, self._unproven = self._grade(self._run.samples.shards()), False
+        return changed
+
+    def _ungraded(self) -> list[Path]:
+        samples = self._run.samples
+        return [shard for shard in samples.shards() if samples.graded(shard) is None]
+
+    def _grade(self, shards: list[Path]) -> int:
+        run, changed, done = self._run, 0, list[tuple[Path, list[Sample]]]()
+        if self.behavior.grader.waits:
+            self._crew.free_gpus()
+        tick = self._progress.stage("Grading", len(shards))
+        with self.behavior.grader.loaded():
+            for shard in shards:
+                old, new = run.samples.graded(shard, True), self._graded(run.samples.read(shard))
+                changed += sum(a.grade != b.grade for a, b in zip(old or new, new, strict=True))
+                done.append((shard, new))
+                if (held := run.samples.graded(shard)) != new:
+                    if held is not None:  # so no grade by the earlier grader can stand beside these
+                        self._restate(edition=digest([run.manifest.behavior.grading, shard.name]))
+                    with run.writing():
+                        for one in done if held is not None else done[-1:]:
+                            run.samples.set_grades(*one)
+                tick(1)
+        return changed
+
+    def _graded(self, samples: Sequence[Sample]) -> list[Sample]:
+        prompts = [self._run.all_prompts[sample.prompt] for sample in samples]
+        if self._run.settings.format != "scaffold":
+            return graded(samples, prompts, self.behavior.grader)
+        drawn, odds = [one.grade for one in samples], [one.odds or 0.0 for one in samples]
+        found = zip(samples, grade_scaffolded(self.behavior, prompts, drawn, odds), strict=True)
+        return [replace(one, grade=grade, odds=chance) for one, (grade, chance) in found]
+
+    def _restate(self, **changes: object) -> None:
+        manifest = self._run.manifest
+        behavior = manifest.behavior.model_copy(update=changes)
+        self._run.update(manifest.model_copy(update={"behavior": behavior}))

@@ -1,0 +1,140 @@
+"""What probes and vectors are fitted on: a split's residuals, with their labels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from torch import Tensor
+
+from analyses.run.results import Values
+from analyses.run.run import Run
+from analyses.run.splits import SPLITS
+from analyses.work.work import Work
+from interp.activations import Activations
+from interp.errors import ForelensError
+from interp.pools import get_pool
+from interp.probing.labels import with_labels
+from interp.probing.probes import Probe
+from interp.site import Tap, check_hook
+from interp.store.digests import digest
+from interp.trace import grade_counts
+from steering.vectors import Vector, difference_in_means
+
+
+def sample(work: Work, splits: Sequence[str] = SPLITS) -> None:
+    """The splits' responses, and all that labels them."""
+    with work.session():
+        traces = work.traces(*splits)
+        work.forced(work.run.stored_traces(*filter(work.run.settings.forces, splits)))
+        work.rollouts(traces, {k: v for split in splits for k, v in work.run.cuts(split).items()})
+
+
+def activations(
+    work: Work,
+    split: str,
+    layers: Iterable[int] | None = None,
+    hook: str | None = None,
+    pool: str | None = None,
+) -> Activations:
+    """Labelled activations of each sentence. Test labels are plain resampled means.
+
+    Without `layers`, any layer can be asked of the result, and is read when it is.
+    `hook` and `pool` are the run's unless they are given.
+    """
+    run = work.run
+    chosen = tuple(range(run.model.layers) if layers is None else map(int, layers))
+    hook, pool = hook or run.settings.hook, pool or run.settings.pool
+    check_hook(hook)
+    taps = [get_pool(pool).tap(layer, hook) for layer in chosen]
+    with work.session():
+        sample(work, [split])
+        if not (traces := run.stored_traces(split)):
+            raise ForelensError(f"This run has no {split} prompts.")
+        if layers is not None:
+            work.activations(traces, taps)
+    keys = [trace.key for trace in traces]
+    missed: list[Tap] = []
+
+    def read(tap: Tap) -> Tensor:
+        if not work.residuals.held(tap).keys() >= set(keys):
+            # A second miss suggests a loop over layers, and one pass reads them all.
+            wanted = chosen if missed else [tap.layer]
+            work.activations(traces, [tap._replace(layer=layer) for layer in wanted])
+            missed.append(tap)
+        return work.residuals.ends(tap, keys)
+
+    way = "resampled" if split == "test" else run.settings.labels
+    found = Activations(run.rows(split), chosen, run.model.id, read, pool, hook)
+    return with_labels(found, way)
+
+
+def vector(work: Work, layer: int) -> Vector:
+    """The difference in means over the training responses' answer tokens."""
+    run = work.run
+    if run.imported:
+        raise ForelensError("An imported run keeps no answer tokens, so it has no vector.")
+    with work.session():
+        graded = [trace for trace in work.traces("train") if trace.grade is not None]
+        require_both_classes(run, [trace.grade for trace in graded])
+        # Kept, because one that differed by rounding would make every steered arm a new one.
+        path = run.files.vector(layer, digest([(trace.key, trace.grade) for trace in graded]))
+        with suppress(ForelensError):
+            return Vector.load(path)
+        work.activations(graded, [Tap(layer)])
+        found = difference_in_means(
+            run.model.id.site(layer),
+            work.residuals.answer_sums(Tap(layer), [trace.key for trace in graded]),
+            [len(trace.answer_positions) for trace in graded],
+            [trace.grade or 0 for trace in graded],
+        )
+        with run.writing():
+            found.save(path)
+        return found
+
+
+def require_both_classes(run: Run, values: Sequence[float | None]) -> None:
+    seen = {value for value in values if value is not None}
+    kept = f"The samples are kept: see forelens report {run.path}"
+    counts = grade_counts(run.stored_traces("train"))
+    if not seen:
+        raise ForelensError(
+            f"Nothing is gradable: {counts['cut_off']} training responses were cut off and "
+            f"{counts['unparseable']} unparseable. Check --max-tokens and --format. {kept}"
+        )
+    if len(seen) == 1:
+        if counts["truncated"]:
+            kept = f"{counts['truncated']} of them reached --max-tokens. {kept}"
+        raise ForelensError(
+            f"One class only: every graded training response is {seen.pop():g}, where 1 means "
+            f"that the model {run.meaning}. A probe needs both. {kept}"
+        )
+
+
+def publish(run: Run, chosen: Probe | Vector, path: Path) -> None:
+    """Keep a copy where people look for it."""
+    with suppress(ForelensError):
+        kept = type(chosen).load(path)
+        same_setup = getattr(kept, "setup", None) == getattr(chosen, "setup", None)
+        if kept.digest == chosen.digest and same_setup:
+            return
+    with run.writing():
+        chosen.save(path)
+
+
+def stage_result(work: Work, stage: str, compute: Callable[[Work], Values]) -> Values:
+    """A stage's stored result under the present settings, computed if there is none."""
+    run = work.run
+    with work.session():
+        work.traces(*SPLITS)
+        require_both_classes(run, [trace.value for trace in run.stored_traces("train")])
+        if stage != "steering":  # which may need no probe, and so no labels
+            sample(work)
+        saved = work.undamaged(lambda: run.result(stage))
+        # Only the stage itself knows which steered responses it needs drawn again.
+        redraw = stage == "steering" and work.lost_samples
+        if saved and not saved.changed(run.settings) and not redraw:
+            return saved.values
+        with run.writing():
+            values = compute(work)
+            run.save_result(stage, values)
+        return values

@@ -1,0 +1,156 @@
+"""Opening a run for work. Nothing is stored until all that was asked for has been checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from analyses.run import places
+from analyses.run.layers import cached_taps
+from analyses.run.manifest import BehaviorRecord, Manifest, Splits
+from analyses.run.run import Run, holds_run, require_room
+from analyses.run.splits import SPLITS, assign_splits
+from analyses.settings import Settings, sort_options, validated
+from analyses.work import checks
+from analyses.work.crew import Crew
+from analyses.work.grading import Grading, stored_behavior
+from analyses.work.progress import Progress
+from analyses.work.sources import read_behavior, reread
+from analyses.work.work import Work
+from interp.behaviors import Behavior, Prompt
+from interp.behaviors.hints import is_twin
+from interp.errors import ForelensError
+from interp.text.formats import get_format
+
+
+def open_work(
+    folder: str | Path,
+    model: Any = None,
+    behavior: str | Path | Behavior | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Work:
+    """Start a run in `folder`, or hold what is asked for against the one that is there."""
+    progress = progress or Progress()
+    loaded = None
+    if model is not None and not isinstance(model, str | Path):
+        from interp.model import load_model
+
+        loaded = load_model(model)
+    given = behavior if isinstance(behavior, Behavior) else None
+    named = {
+        "model": loaded.cfg.model_name if loaded else model,
+        "behavior": given.name if given else behavior,
+    }
+    asked, hardware = sort_options(options | {k: v for k, v in named.items() if v is not None})
+    opening = _Opening(places.absolute(asked), given, Crew(hardware, loaded, progress), progress)
+    run = opening.resume(Run(folder)) if holds_run(folder) or not asked else opening.start(folder)
+    return Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
+
+
+@dataclass(frozen=True)
+class _Opening:
+    asked: dict[str, Any]
+    given: Behavior | None
+    crew: Crew
+    progress: Progress
+
+    def start(self, folder: str | Path) -> Run:
+        require_room(folder)
+        return Run.create(folder, *self._new_study(validated(Settings, self.asked)))
+
+    def _new_study(self, settings: Settings) -> tuple[Manifest, Iterable[Prompt]]:
+        """Whatever can be checked without the model is checked before it is loaded."""
+        if not settings.model or not settings.behavior:
+            raise ForelensError(
+                "A new run needs a model and a behaviour: give --model and --behavior."
+            )
+        if settings.format:
+            get_format(settings.format)
+        behavior = read_behavior(settings, self.given)
+        _splits(settings, behavior.prompts, Splits())
+        described = self.crew.describe(settings)
+        settings = settings.model_copy(update={"date": settings.date or date.today()})
+        scaffold = behavior.scaffold is not None
+        settled = self.crew.hire(settings).settle(settings, behavior.prompts[:100], scaffold)
+        settings = settings.model_copy(update=vars(settled) | {"dtype": described.dtype})
+        behavior = read_behavior(settings, self.given)
+        behavior.grader.check()
+        record = BehaviorRecord.of(behavior)
+        manifest = Manifest(settings=settings, behavior=record, model=described.model)
+        return self._checked(manifest, behavior.prompts, None), behavior.prompts
+
+    def resume(self, run: Run) -> Run:
+        stored, asked = run.settings_with_paths, self.asked
+        fixed = Settings.names_in("samples")
+        if not run.samples.shards() and any(
+            getattr(stored, n) != asked[n] for n in asked if n in fixed
+        ):
+            # Nothing is lost by starting again, with what the new model or format would settle.
+            kept = stored.model_dump(
+                exclude={"format", "template_args", "dtype"} if "model" in asked else set()
+            )
+            run.update(*self._new_study(validated(Settings, kept | asked)))
+            return run
+        checks.check_settings(stored, asked)
+        changes = {n: value for n, value in asked.items() if value is not None or n not in fixed}
+        changes.pop("template_args", None)
+        manifest = run.manifest.model_copy(update={"settings": stored.model_copy(update=changes)})
+        named = self.asked.keys() & set(checks.BEHAVIOR_SOURCES)
+        record, prompts = reread(run, manifest.settings, named, self.given, self.progress)
+        manifest = manifest.model_copy(update={"behavior": record})
+        manifest = self._checked(self._with_model(manifest, stored), prompts, run)
+        new_prompts = prompts if prompts != tuple(run.all_prompts.values()) else None
+        if manifest != run.manifest or new_prompts:
+            run.update(manifest, new_prompts)
+        return run
+
+    def _with_model(self, manifest: Manifest, stored: Settings) -> Manifest:
+        settings = manifest.settings
+        moved = (settings.model, settings.revision) != (stored.model, stored.revision)
+        if self.crew.given_model is None and not moved and (manifest.model or not settings.model):
+            return manifest
+        described = self.crew.describe(settings)
+        model = manifest.model or described.model
+        checks.check_model(model, described.model)
+        if stored.dtype not in (None, described.dtype):
+            raise checks.changed("dtype", stored.dtype, described.dtype)
+        settings = settings.model_copy(update={"dtype": described.dtype})
+        return manifest.model_copy(update={"settings": settings, "model": model})
+
+    def _checked(
+        self, manifest: Manifest, prompts: tuple[Prompt, ...], run: Run | None
+    ) -> Manifest:
+        """With its splits filled and its paths taken out, if the whole study can be done."""
+        settings = manifest.settings
+        splits = (
+            manifest.splits if manifest.imported else _splits(settings, prompts, manifest.splits)
+        )
+        if model := manifest.model:
+            cached_taps(settings, model.layers)
+            before = run and (run.settings_with_paths.sae, run.settings.hook)
+            if settings.sae and (settings.sae, settings.hook) != before:
+                from interp.probing.sae import load_sae
+
+                load_sae(
+                    settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers
+                )
+        if self.crew.hired and not manifest.imported:
+            used = {id for split, ids in splits for id in ids[: getattr(settings, split)]}
+            in_use = [prompt for prompt in prompts if prompt.id in used]
+            self.crew.hired.prepare(settings, stored_behavior(manifest.behavior), in_use)
+        bare, tokens = places.without_paths(settings)
+        places.remember(places.paths_in(settings))
+        elsewhere = {n: token for n, token in manifest.places.items() if n not in self.asked}
+        changes = {"settings": bare, "places": elsewhere | tokens, "splits": splits}
+        return manifest.model_copy(update=changes)
+
+
+def _splits(settings: Settings, prompts: Iterable[Prompt], assigned: Splits) -> Splits:
+    sizes = {split: getattr(settings, split) for split in SPLITS}
+    seed = settings.seed if settings.split_seed is None else settings.split_seed
+    return Splits(
+        **assign_splits((p for p in prompts if not is_twin(p)), sizes, seed, dict(assigned))
+    )
