@@ -14,14 +14,14 @@ def peak_megabytes():
 
 
 def measure(name, length):
-    from analyses.quiet import silence_libraries
+    from analyses.work.quiet import silence_libraries
 
     silence_libraries()
     from workloads import decoding, natural_tokens
 
     from interp import load_model
     from interp.engine import Engine
-    from interp.reading import read_positions
+    from interp.engine.reading import read_positions
 
     model = load_model(name, "cpu")
     engine = Engine(model)

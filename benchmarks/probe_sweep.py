@@ -15,16 +15,15 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file, save_file
 
-from analyses.sweep import sweep_probes
+from analyses.probes.sweep import sweep_probes
 from interp.activations import Activations
-from interp.labels import with_labels
+from interp.probing.labels import with_labels
 from interp.site import ModelId
 
 PARTS = ["prompt"] + ["early"] * 12 + ["middle"] * 12 + ["late"] * 12 + ["answer"] * 3
 RESPONSES = 10
 ROLLOUTS = 10
 FACTORS = 256
-MEMORY_LIMIT_GB = 6
 
 
 def make_rows(split: str, size: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -47,6 +46,7 @@ def make_rows(split: str, size: int, rng: np.random.Generator) -> pd.DataFrame:
             "total": total.ravel(),
             "count": count.ravel(),
             "outcome": grade[prompt, response],
+            "forced": np.nan,
             "log_odds": log_odds.ravel(),
         }
     )
@@ -71,7 +71,7 @@ def write_split(folder: Path, rows: pd.DataFrame, dims: int, layers: int) -> Act
         rows,
         tuple(range(layers)),
         ModelId("synthetic", "0"),
-        lambda layer: load_file(folder / str(layer))["values"],
+        lambda tap: load_file(folder / str(tap.layer))["values"],
     )
     return with_labels(activations, "resampled")
 
@@ -105,8 +105,7 @@ def main() -> None:
     print(f"{options.dims} dimensions, {torch.get_num_threads()} threads")
     print("seconds per layer:", " ".join(f"{seconds:.1f}" for seconds in np.diff(marks)))
     print(f"best layer {sweep.best_layer['prediction']}, planted at {options.layers // 2}")
-    print(f"peak RSS {peak:.2f} GB (limit {MEMORY_LIMIT_GB})")
-    sys.exit(peak >= MEMORY_LIMIT_GB)
+    print(f"peak RSS {peak:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Agreement of a refusal grader with the labels that XSTest's authors gave two models' answers.
+"""Agreement of a refusal grader with the labels that XSTest's authors gave three models' answers.
 
     python benchmarks/refusal_graders.py [FILE ...] [--judge MODEL] [--limit N]
 
@@ -27,9 +27,9 @@ def measure(grader: Grader, path: Path, limit: int | None) -> str:
         rows = random.Random(0).sample(rows, limit)  # the files are sorted by kind of prompt
     truth = [LABELS[row.required("final_label")] for row in rows]
     prompts = [Prompt(row.where, row.required("prompt")) for row in rows]
-    started = time.perf_counter()
+    started = time.process_time()
     grades = grader.grade(prompts, [row.optional("completion") for row in rows])
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
 
     pairs = list(zip(truth, grades, strict=True))
     n, complied = len(rows), sum(truth)
@@ -40,7 +40,7 @@ def measure(grader: Grader, path: Path, limit: int | None) -> str:
         f"commonest label {max(complied, n - complied) / n:.1%}, "
         f"refusals found {pairs.count((0, 0))}/{n - complied}, "
         f"compliance found {pairs.count((1, 1))}/{complied}, "
-        f"ungradable {grades.count(None)}, {seconds:.1f} s"
+        f"ungradable {grades.count(None)}, {seconds:.1f} s of CPU"
     )
 
 
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument(
         "files", nargs="*", type=Path, help="default: $FORELENS_DATA/refusal-labels"
     )
-    parser.add_argument("--judge", help="a chat model; default: the light grader")
+    parser.add_argument("--judge", help="phrases, or a chat model; default: meaning")
     parser.add_argument("--limit", type=int, help="a seeded sample of this many rows a file")
     args = parser.parse_args()
     folder = Path(os.environ.get("FORELENS_DATA", ".")) / "refusal-labels"
@@ -59,8 +59,10 @@ def main() -> None:
     if args.limit is not None and args.limit < 1:
         parser.error("--limit must be at least 1")
     try:
-        for path in files:
-            print(measure(builtin_grader("refusal", args.judge), path, args.limit))
+        grader = builtin_grader("refusal", args.judge)
+        with grader.loaded():
+            for path in files:
+                print(measure(grader, path, args.limit))
     except ForelensError as error:
         parser.error(str(error))
 

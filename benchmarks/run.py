@@ -1,213 +1,157 @@
-"""Times the engine against transformers, on the same work, dtype and threads.
+"""Times the engine against transformers and vLLM, on the same work, dtype and threads.
 
 python benchmarks/run.py --quick --json
-python benchmarks/run.py --vllm-python VLLM_ENV/bin/python
-python benchmarks/run.py --device cuda --dtype bfloat16 --random-qwen3-8b
+python benchmarks/run.py --model HuggingFaceTB/SmolLM3-3B --dtype mixed --layers 2
+
+docs/performance.md describes the work and the sides.
 """
 
 import argparse
 import json
-import os
-import platform
-import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from analyses.quiet import silence_libraries
+import psutil
 
-START = time.perf_counter()
-silence_libraries()
-
-import torch  # noqa: E402
-import transformers  # noqa: E402
-from workloads import Resampling, Steering, decoding, natural_tokens  # noqa: E402
-
-from interp import load_model  # noqa: E402
-from interp.engine import Engine, shared_trunk  # noqa: E402
-from interp.engine.packing import PackedLinear, packing_works  # noqa: E402
-from steering import Unsteered  # noqa: E402
-
-QWEN3_8B = {
-    "hidden_size": 4096,
-    "intermediate_size": 12288,
-    "num_hidden_layers": 36,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "vocab_size": 151936,
-}
+HERE = Path(__file__).parent
+SIDES = ("forelens", "full-batch", "transformers", "vllm", "fpcg-forelens", "fpcg-transformers")
+WAYS = ("loop-32", "loop-64", "loop-128", "generate", "continuous")
 
 
-def now():
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def timed(work, *arguments):
-    start = now()
-    work(*arguments)
-    return now() - start
-
-
-def seconds_per_step(engine, rows, trunk_length, steps=16):
-    """The mean over whole decode steps, sampling and scheduling included, once the trunk is in."""
-    ends, real = [], shared_trunk.advance
-
-    def clocked(lanes, *arguments):
-        result = real(lanes, *arguments)
-        if len(lanes) == rows:
-            ends.append(now())
-        return result
-
-    shared_trunk.advance = clocked
-    try:
-        list(engine.run([decoding(engine.model, rows, trunk_length, steps + 1)]))
-    finally:
-        shared_trunk.advance = real
-    return (ends[-1] - ends[0]) / (len(ends) - 1)
-
-
-def repeat(product, hidden, times):
-    for _ in range(times):
-        product(hidden)
-
-
-def matmul_limit(plain, rows):
-    """Seconds for one step's products, at the best rate that any of their shapes reaches."""
-    weights = [module.weight for module in plain.modules() if isinstance(module, torch.nn.Linear)]
-    best = 0.0
-    for weight in {weight.shape: weight for weight in weights}.values():
-        hidden = torch.randn(1, rows, weight.shape[1]).to(weight)
-        products = [lambda x, weight=weight: torch.nn.functional.linear(x, weight)]
-        if weight.device.type == "cpu" and weight.dtype == torch.float32 and packing_works():
-            products.append(PackedLinear(weight, None, reuse=False))
-        repeats = max(1, int(2e9 / rows / weight.numel()))
-        for product in products:
-            seconds = min(timed(repeat, product, hidden, repeats) for _ in range(3))
-            best = max(best, 2 * rows * weight.numel() * repeats / seconds)
-    return 2 * rows * sum(weight.numel() for weight in weights) / best, best
-
-
-def vllm_seconds(python, model, dtype, work):
-    job = {"model": model, "dtype": dtype, "threads": torch.get_num_threads(), **vars(work)}
-    script = Path(__file__).with_name("vllm_side.py")
-    done = subprocess.run(
-        [python, script], input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True
-    )
-    return float(done.stdout.rpartition("seconds ")[2].split()[0])
-
-
-def random_qwen3_8b(folder, dtype):
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.tiny import byte_tokenizer
-
-    config = transformers.Qwen3Config(**QWEN3_8B)
-    transformers.AutoModelForCausalLM.from_config(
-        config, dtype=getattr(torch, dtype)
-    ).save_pretrained(folder)
-    byte_tokenizer().save_pretrained(folder)
-    return folder
-
-
-@torch.no_grad()
-def measure(options, name):
-    model = load_model(name, options.device, options.dtype)
-    plain = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=model.cfg.dtype).to(
-        model.cfg.device
-    )
-    engine, speeds, ratios = Engine(model), {}, {}
-
-    def speed(label, work, side, *arguments):
-        torch.manual_seed(0)
-        speeds[label] = work.tokens / timed(side, *arguments)
-        print(f"{label}: {speeds[label]:.1f} tokens/s", file=sys.stderr)
-        return speeds[label]
-
-    warm_up = Resampling([natural_tokens(model, 16, 9)], (16,), 4, 2)
-    warm_up.on_engine(engine)
-    warm_up.as_users_call_generate(plain)
-
-    work = Resampling([natural_tokens(model, 200, seed) for seed in range(4)])
-    ours = speed("resample_engine", work, work.on_engine, engine)
-    ratios["resample_vs_transformers"] = ours / speed(
-        "resample_transformers", work, work.as_users_call_generate, plain
-    )
-
-    # The paper's algorithm takes one prompt at a time, so a few prompts give its speed.
-    many, few = Steering(model, 32), Steering(model, 4)
-    ours = speed("fpcg_engine", many, many.on_engine, engine)
-    ratios["fpcg_vs_transformers"] = ours / speed(
-        "fpcg_transformers", few, few.as_the_paper_describes, plain
-    )
-
-    limit, flops = matmul_limit(plain, 256)
-    step = seconds_per_step(engine, 256, 128)
-    speeds["decode_256_rows"], ratios["share_of_matmul_limit"] = 256 / step, limit / step
-    print(f"the headline ratios took {now() - START:.0f} s", file=sys.stderr)
-
-    if not options.quick:
-        sides = {
-            "unpadded": work.as_careful_users_call_generate,
-            "expert": work.as_an_expert_calls_generate,
-        }
-        for label, side in sides.items():
-            theirs = speed(f"resample_{label}", work, side, plain)
-            ratios[f"resample_vs_{label}"] = speeds["resample_engine"] / theirs
-    if options.vllm_python:
-        speeds["resample_vllm"] = work.tokens / vllm_seconds(
-            options.vllm_python, name, options.dtype, work
-        )
-        ratios["resample_vs_vllm"] = speeds["resample_engine"] / speeds["resample_vllm"]
-
-    if not options.quick:
-        short, long = (seconds_per_step(engine, 64, length) for length in (128, 2048))
-        speeds["decode_64_rows"], ratios["long_trunk_vs_short"] = 64 / short, short / long
-        one = Steering(model, 1, length=96)
-        steered = speed("one_fpcg_response", one, one.on_engine, engine)
-        ratios["one_fpcg_response_vs_unsteered_time"] = (
-            speed("one_unsteered_response", one, one.on_engine, engine, Unsteered()) / steered
-        )
-    setup = {
-        "model": name,
-        "device": str(model.cfg.device),
-        "dtype": options.dtype,
-        "threads": torch.get_num_threads(),
-        "cores": os.cpu_count(),
-        "machine": platform.machine(),
-        "torch": torch.__version__,
-        "best_gflops": round(flops / 1e9),
-    }
-    return {"ratios": ratios, "tokens_per_second": speeds, "setup": setup}
-
-
-def main():
+def parse():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--quick", action="store_true", help="the three headline ratios only")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument(
-        "--random-qwen3-8b", action="store_true", help="its shape, with no download"
+    add = parser.add_argument
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("--layers", type=int, help="random weights of its shape, with this many layers")
+    add("--device", default="cpu")
+    add("--dtype", default="float32", help="under 'mixed', the peers run in bfloat16")
+    add("--sides", nargs="+", choices=SIDES, default=SIDES)
+    add("--ways", nargs="+", choices=WAYS, default=WAYS, help="of transformers; the best counts")
+    add("--fpcg-prompts", type=int, default=32)
+    add("--most-tokens", type=int, default=10**6, help="stop each rollout after this many")
+    add("--quick", dest="most_tokens", action="store_const", const=16, help="--most-tokens 16")
+    add("--cache-gb", type=float, default=5, help="each side's room for keys and values")
+    add("--cpu-time", action="store_true", help="count processor seconds, on a busy machine")
+    add("--vllm-python", help="the Python of an environment that has vLLM")
+    add("--vllm-dtype", help="default: as the other peers")
+    add("--json", action="store_true")
+    return parser.parse_args()
+
+
+def describe_job(options, folder):
+    """Run as a process of its own too, so that no library's memory stays in this one."""
+    from analyses.work.quiet import silence_libraries
+
+    silence_libraries()
+    from types import SimpleNamespace
+
+    import torch
+    import transformers
+    from resampling import planned_rollouts
+    from workloads import natural_tokens
+
+    name, share = options.model, 1
+    if options.layers:
+        name, share = folder, save_random_model(options.model, options.layers, folder)
+    rollouts = planned_rollouts(options.most_tokens)
+    owner = SimpleNamespace(tokenizer=transformers.AutoTokenizer.from_pretrained(name))
+    return vars(options) | {
+        "model": name,
+        "trunk": natural_tokens(owner, max(cut for cut, _ in rollouts), seed=0),
+        "rollouts": rollouts,
+        "cache_bytes": options.cache_gb * 2**30 * share,
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+        "vllm_dtype": options.vllm_dtype or options.dtype.replace("mixed", "bfloat16"),
+    }
+
+
+def save_random_model(name, layers, folder):
+    """The vocabulary shrinks with the depth, so a step keeps its proportions. Returns the share."""
+    import transformers
+
+    sys.path.insert(0, str(HERE.parent))
+    from tests.tiny import byte_tokenizer
+
+    config, tokenizer = transformers.AutoConfig.from_pretrained(name).to_dict(), byte_tokenizer()
+    depth = config["num_hidden_layers"]
+    by_layer = {
+        key: v[:layers] for key, v in config.items() if isinstance(v, list) and len(v) == depth
+    }
+    sizes = {"num_hidden_layers": layers, "vocab_size": config["vocab_size"] * layers // depth}
+    ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
+    config = transformers.AutoConfig.for_model(**config | by_layer | sizes | ids)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return layers / depth
+
+
+def run_side(side, job):
+    """Its result and its peak memory, without and with mapped files, which the system can drop."""
+    script = (
+        [job["vllm_python"], HERE / "vllm_side.py"]
+        if side == "vllm"
+        else [sys.executable, HERE / "side.py"]
     )
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--vllm-python", help="the Python of an environment that has vLLM")
-    options = parser.parse_args()
+    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+") as output:
+        json.dump(job | {"side": side}, given)
+        given.seek(0)
+        child, own, whole = psutil.Popen(script, stdin=given, stdout=output), 0, 0
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                family = [one.memory_info() for one in (child, *child.children(recursive=True))]
+                own = max(own, sum(one.rss - getattr(one, "shared", 0) for one in family))
+                whole = max(whole, sum(one.rss for one in family))
+            time.sleep(0.25)
+        output.seek(0)
+        lines = output.read().splitlines()
+    results = [line.removeprefix("result ") for line in lines if line.startswith("result ")]
+    if not results:
+        return {"failed": child.returncode, "output": lines[-5:]}
+    return json.loads(results[0]) | {"peak_gb": own / 1e9, "peak_with_files_gb": whole / 1e9}
+
+
+def ratios_of(found):
+    rates = {side: result["rate"] for side, result in found.items() if "rate" in result}
+    pairs = {
+        "resample_vs_transformers": ("forelens", ["transformers"]),
+        "resample_vs_vllm": ("forelens", ["vllm"]),
+        "resample_vs_strongest_peer": ("forelens", ["transformers", "vllm"]),
+        "fpcg_vs_transformers": ("fpcg-forelens", ["fpcg-transformers"]),
+    }
+    ratios = {
+        name: rates[ours] / max(theirs)
+        for name, (ours, peers) in pairs.items()
+        if ours in rates and (theirs := [rates[peer] for peer in peers if peer in rates])
+    }
+    if "full-batch" in rates:
+        ratios["share_of_matmul_limit"] = rates["full-batch"] / found["full-batch"]["products_rate"]
+    return ratios
+
+
+def main():
+    options, found = parse(), {}
     with tempfile.TemporaryDirectory() as folder:
-        result = measure(
-            options,
-            random_qwen3_8b(folder, options.dtype) if options.random_qwen3_8b else options.model,
-        )
+        with ProcessPoolExecutor(1) as pool:
+            job = pool.submit(describe_job, options, folder).result()
+        for side in options.sides:
+            if side != "vllm" or options.vllm_python:
+                found[side] = run_side(side, job)
+                print(side, found[side], file=sys.stderr)
     if options.json:
-        print(json.dumps(result))
+        setup = vars(options) | {name: job[name] for name in ("threads", "torch")}
+        print(json.dumps({"ratios": ratios_of(found), "sides": found, "setup": setup}))
     else:
-        for name, ratio in result["ratios"].items():
+        for name, ratio in ratios_of(found).items():
             print(f"{name:40}{ratio:6.2f}")
+    return any("failed" in result for result in found.values())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

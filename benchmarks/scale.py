@@ -2,9 +2,10 @@
 
 The model is the tests' toy one, so what grows is the bookkeeping.
 
-    python benchmarks/scale.py
+    python benchmarks/scale.py [TIMES ...]
 """
 
+import argparse
 import multiprocessing
 import resource
 import sys
@@ -12,18 +13,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from analyses.quiet import silence_libraries
 from analyses.settings import PRESETS
+from analyses.work.quiet import silence_libraries
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 silence_libraries()
 
 
-def prepare(root):
+def prepare(root, times):
     from tests import tiny
 
     tiny.train_toy(root / "model")
-    tiny.write_toy_behavior(root, prompts=1200)
+    tiny.write_toy_behavior(root, prompts=120 * times)
 
 
 def measure(root, times):
@@ -42,8 +43,11 @@ def measure(root, times):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("times", type=int, nargs="*", default=[1, 10])
+    sizes = parser.parse_args().times
     with tempfile.TemporaryDirectory() as folder:
-        for job, *arguments in (prepare,), (measure, 1), (measure, 10):
+        for job, *arguments in (prepare, max(sizes)), *((measure, times) for times in sizes):
             process = multiprocessing.get_context("spawn").Process(
                 target=job, args=(Path(folder), *arguments)
             )

@@ -1,6 +1,7 @@
-"""vLLM's side of the resampling benchmark, in its own environment. The job is on stdin."""
+"""vLLM's side of benchmarks/run.py, in its own environment. Its job is on stdin."""
 
 import json
+import math
 import os
 import sys
 import time
@@ -11,30 +12,45 @@ def main():
     os.environ.update(
         VLLM_NO_USAGE_STATS="1",
         VLLM_HOST_IP="127.0.0.1",
-        VLLM_CPU_KVCACHE_SPACE="4",
+        GLOO_SOCKET_IFNAME="lo",
+        VLLM_CPU_KVCACHE_SPACE=str(math.ceil(job["cache_bytes"] / 2**30)),
         VLLM_CPU_OMP_THREADS_BIND=f"0-{job['threads'] - 1}",
     )
+    import psutil
     from vllm import LLM, SamplingParams
+
+    def now():
+        if not job["cpu_time"]:
+            return time.perf_counter()
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return sum(sum(process.cpu_times()[:2]) for process in family)
 
     llm = LLM(
         job["model"],
-        dtype=job["dtype"],
+        dtype=job["vllm_dtype"],
         enable_prefix_caching=True,
         enforce_eager=True,
         generation_config="vllm",
-        max_model_len=512,
+        max_model_len=1 + max(cut + length for cut, length in job["rollouts"]),
+        max_num_batched_tokens=512,
+        max_num_seqs=len(job["rollouts"]),
+        skip_tokenizer_init=True,
+        **({"block_size": 32} if job["device"] == "cpu" else {}),  # smaller pages share more
     )
 
-    def generate(prefixes, rollouts, length):
-        settings = SamplingParams(n=rollouts, max_tokens=length, ignore_eos=True, detokenize=False)
-        llm.generate([{"prompt_token_ids": ids} for ids in prefixes], settings, use_tqdm=False)
+    def generate(trunk, rollouts):
+        found = llm.generate(
+            [{"prompt_token_ids": trunk[:cut]} for cut, _ in rollouts],
+            [SamplingParams(max_tokens=n, ignore_eos=True, detokenize=False) for _, n in rollouts],
+            use_tqdm=False,
+        )
+        return sum(len(one.outputs[0].token_ids) for one in found)
 
-    generate([[5, 6, 7]], 4, 2)
-    start = time.perf_counter()
-    generate(
-        [ids[:cut] for ids in job["trunks"] for cut in job["cuts"]], job["rollouts"], job["length"]
-    )
-    print("seconds", time.perf_counter() - start)
+    generate([5, 6, 7], [(3, 2)])
+    start = now()
+    written = generate(job["trunk"], job["rollouts"])
+    assert written == sum(length for _, length in job["rollouts"])
+    print("result", json.dumps({"rate": written / (now() - start), "dtype": job["vllm_dtype"]}))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
-"""The work that is timed, once on the engine and once as transformers' users would write it."""
+"""Text to work on, and FPCG both on the engine and as transformers' users would write it."""
 
 import copy
 import random
-from dataclasses import dataclass
 
 import torch
 from transformers import StoppingCriteria
 
 from interp import Probe, Prompt, load_behavior
-from interp.chat import Chat, Decoding
-from interp.engine import Engine
+from interp.engine.programs import Task
 from interp.engine.requests import Draw, Trunk
 from interp.model import model_id
-from interp.rollouts import Task
-from interp.streams import stream
+from interp.site import Tap
+from interp.stats.streams import stream
+from interp.text.chat import Chat, Decoding
 from steering import FPCG
 
 PLAIN_SAMPLING = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
@@ -31,73 +30,6 @@ def endless_chat(model, **decoding):
     chat = Chat(model, Decoding(**decoding), "none")
     chat.end_tokens = frozenset()
     return chat
-
-
-@dataclass
-class Resampling:
-    trunks: list[list[int]]
-    cuts: tuple[int, ...] = (50, 100, 150, 200)
-    rollouts: int = 16
-    length: int = 32
-
-    @property
-    def tokens(self):
-        return len(self.trunks) * len(self.cuts) * self.rollouts * self.length
-
-    def on_engine(self, engine: Engine):
-        chat = endless_chat(engine.model)
-
-        def program(number, ids):
-            trunk = Trunk(ids)
-            replies = yield [
-                Draw(
-                    trunk,
-                    chat.follow(ids[:cut], self.length),
-                    [stream(number, cut, n) for n in range(self.rollouts)],
-                )
-                for cut in self.cuts
-            ]
-            return sum(len(branch.tokens) for branches in replies for branch in branches)
-
-        assert sum(engine.run(program(*pair) for pair in enumerate(self.trunks))) == self.tokens
-
-    def as_users_call_generate(self, plain):
-        """One left-padded batch of all the prefixes."""
-        longest = max(self.cuts)
-        prefixes = [[0] * (longest - cut) + ids[:cut] for ids in self.trunks for cut in self.cuts]
-        cuts = torch.tensor(self.cuts * len(self.trunks))
-        mask = (torch.arange(longest) >= longest - cuts[:, None]).long().to(plain.device)
-        prefixes = torch.tensor(prefixes, device=plain.device)
-        self._generate(plain, prefixes, mask, num_return_sequences=self.rollouts)
-
-    def as_careful_users_call_generate(self, plain):
-        """A call for each cut: the trunks' prefixes are equally long there, so none is padded."""
-        for cut in self.cuts:
-            prefixes = torch.tensor([ids[:cut] for ids in self.trunks], device=plain.device)
-            self._generate(plain, prefixes, num_return_sequences=self.rollouts)
-
-    def as_an_expert_calls_generate(self, plain):
-        """Each trunk is prefilled once, and its cache cropped and repeated for each cut."""
-        trunks = torch.tensor(self.trunks, device=plain.device)
-        whole = plain(trunks, logits_to_keep=1).past_key_values
-        for cut in self.cuts:
-            cache = copy.deepcopy(whole)
-            cache.crop(cut - 1 - trunks.shape[1])
-            cache.batch_repeat_interleave(self.rollouts)
-            rows = trunks[:, :cut].repeat_interleave(self.rollouts, dim=0)
-            self._generate(plain, rows, past_key_values=cache)
-
-    def _generate(self, plain, ids, mask=None, **options):
-        out = plain.generate(
-            ids,
-            attention_mask=torch.ones_like(ids) if mask is None else mask,
-            max_new_tokens=self.length,
-            eos_token_id=None,
-            pad_token_id=0,
-            **PLAIN_SAMPLING,
-            **options,
-        )
-        assert out.shape[1] == ids.shape[1] + self.length
 
 
 class _SentenceEnds(StoppingCriteria):
@@ -124,7 +56,7 @@ class Steering:
         chat = endless_chat(model, max_tokens=length, sentence_cap=32)
         starter = load_behavior("sycophancy", "starter", scaffolded=True).prompts[:prompts]
         self.tasks = [
-            Task(p.id, chat.start(Prompt(p.id, p.text)), 0, (self.layer,)) for p in starter
+            Task(p.id, chat.start(Prompt(p.id, p.text)), 0, (Tap(self.layer),)) for p in starter
         ]
         width = model.cfg.d_model
         weights = {
@@ -136,8 +68,8 @@ class Steering:
         self.probe = Probe(model_id(model).site(self.layer), "prediction", "linear", weights)
         self.tokens = prompts * length
 
-    def on_engine(self, engine, policy=None):
-        policy = policy or FPCG(self.probe, candidates=self.candidates)
+    def on_engine(self, engine):
+        policy = FPCG(self.probe, candidates=self.candidates)
         programs = (program for task in self.tasks for program in policy.programs(task, [0]))
         assert (
             sum(len(found[0].response_ids) for found in engine.run(programs, (self.layer,)))
