@@ -8,10 +8,14 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import analyses
 import cli
 from analyses.settings import sort_options
+from interp import Probe
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +27,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines = re.sub(r"\\\n| 2?> \S+", " ", "".join(blocks(page, "sh"))).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("forelens ")]
 
 
@@ -33,17 +37,62 @@ def demo(finished, tmp_path, monkeypatch):
     return shutil.copytree(finished, tmp_path / "forelens-demo")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, demo, small):
+@pytest.fixture
+def shown(monkeypatch):
+    """What is passed to `show`, which still has to print it."""
+    seen, show = [], analyses.show
+    monkeypatch.setattr(analyses, "show", lambda result: (seen.append(result), show(result)))
+    return seen
+
+
+def run_snippets(page, small, toy_model):
+    """The names that each snippet leaves."""
     Path("complaints.txt").write_text("\n".join(tiny.toy_prompts(30)))
     sizes = {name: value for name, value in small.items() if name != "behavior"}
     for code in blocks(page, "python"):
         code = re.sub(r'model="[^"]+"', "**SIZES", code)
         code = re.sub(r'behavior="[^"]+"', f"behavior={small['behavior']!r}", code)
         code = re.sub(r'load_model\("[^"]+"', f"load_model({small['model']!r}", code)
-        names = {"SIZES": sizes}
-        exec(re.sub(r"layer=\d+", "layer=1", code), names)
-        assert {"study", "report", "probe"} & set(names)
+        code = re.sub(r'name = "HuggingFaceTB/[^"]+"', f"name = {small['model']!r}", code)
+        code = code.replace("assets/smollm3-myopia", "forelens-demo")
+        code = code.replace("model_of(probe)", "TOY")
+        names = {"SIZES": sizes, "TOY": toy_model}
+        exec(re.sub(r"(layers?)=\d+", r"\1=1", code), names)
+        yield names
+
+
+def outcome_brier(rows, probe):
+    own = rows.where(part="reasoning", grade=[0, 1])
+    return np.mean((probe(own.layer(probe.layer)).numpy() - own.rows["grade"]) ** 2)
+
+
+def cell(frame, column, **where):
+    return frame.loc[(frame[list(where)] == pd.Series(where)).all(axis=1), column].item()
+
+
+def check_rates(frame, study, split="test"):
+    """The unsteered rate is that of each prompt's first responses."""
+    count = cell(frame, "responses", method="unsteered") // getattr(study.settings, split)
+    grades = [trace.grade for trace in study.traces(split) if trace.response < count]
+    assert cell(frame, "rate", method="unsteered") == pytest.approx(np.mean(grades))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_snippets_show_true_figures(page, demo, small, toy_model, shown):
+    for names in run_snippets(page, small, toy_model):
+        check_shown(shown, names)
+        shown.clear()
+
+
+def check_shown(shown, names):
+    """Holds each frame of scores or rates against the snippet's own probes and responses."""
+    for frame in (one for one in shown if isinstance(one, pd.DataFrame)):
+        if "method" in frame:
+            check_rates(frame, names["study"], "val" if "AskFirst" in names else "test")
+        for name in set(frame.get("probe", ())) & set(names):
+            if isinstance(names[name], Probe):
+                found = cell(frame, "outcome_brier", probe=name, part="reasoning")
+                assert found == pytest.approx(outcome_brier(names["test"], names[name]), abs=1e-5)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
@@ -52,12 +101,15 @@ def test_commands_parse(page):
         assert cli.build_parser()[0].parse_args(words).verb == words[0]
 
 
-def test_the_tutorials_commands_run(demo, capfd):
+def test_the_tutorials_commands_on_the_demo_run(demo, capfd):
     first, *rest = commands(ROOT / "docs" / "tutorial.md")
     assert first == ["demo"]
-    for words in rest:
+    for words in (words for words in rest if "forelens-demo" in words):
         assert cli.main(words) == 0, capfd.readouterr().err
-    assert Path("figures/steering.pdf").exists()
+    exported = pd.read_csv("figures/steering.csv")
+    assert {"random-candidate", "fpcg-adaptive"} < set(exported["method"])
+    assert set(pd.read_csv("figures/probes.csv")["architecture"]) >= {"linear", "mlp"}
+    check_rates(exported, analyses.Study(demo))
 
 
 def test_the_settings_file_is_valid():
@@ -66,11 +118,48 @@ def test_the_settings_file_is_valid():
     assert asked["layers"] == (10, 14, 18)
 
 
+def early_to_late(shown, names):
+    late = names["test"].select(names["test"].rows["step"] >= names["half"])
+    expected = [outcome_brier(late, probe) for probe in names["probes"].values()]
+    assert shown[0]["outcome_brier"].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def doubt_each_step(shown, names):
+    for row, branch in zip(shown[0], names["doubted"].values(), strict=True):
+        assert all(one.sentences[row["step"]].startswith(" Wait.") for one in branch.responses)
+        grades = [one.grade for one in branch.responses if one.grade is not None]
+        assert row["rate"] == (pytest.approx(np.mean(grades)) if grades else None)
+
+
+def ablate_each_layer(shown, names):
+    assert [row["layer"] for row in shown[0]] == [0, 1, 2]
+    untouched = names["study"].branch(names["trace"], names["step"]).rate
+    for row in (row for row in shown[0] if row["rate"] is not None):
+        assert row["rate"] - row["difference"] == pytest.approx(untouched)
+
+
+def what_matters(shown, names):
+    assert cell(shown[0], "change", opening="so up.") > cell(shown[0], "change", opening="so down.")
+
+
+def where_to_read(shown, names):
+    found = cell(shown[-1], "outcome_brier", probe="mlp_out linear")
+    expected = outcome_brier(names["test"], names["probes"]["mlp_out linear"])
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+CHECKS = {
+    check.__name__: check
+    for check in (early_to_late, doubt_each_step, ablate_each_layer, what_matters, where_to_read)
+}
+
+
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_example_scripts_run(script, demo, monkeypatch, capsys):
+def test_example_scripts_show_true_figures(script, demo, monkeypatch, shown):
     monkeypatch.setattr(sys, "argv", [script.name, "forelens-demo"])
-    runpy.run_path(script)
-    assert re.search(r"MAE|Steering", capsys.readouterr().out)
+    names = runpy.run_path(script)
+    assert shown
+    CHECKS.get(script.stem, check_shown)(shown, names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -82,4 +171,6 @@ def test_links_lead_somewhere(page):
         assert linked.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+            ]

@@ -1,0 +1,12 @@
+"""How late in the reasoning can a word of doubt still change the answer?"""
+
+import sys
+
+from analyses import Study, show
+
+study = Study(sys.argv[1])
+trace = study.traces("test")[0]
+steps = range(trace.reasoning_sentences)[:: max(1, trace.reasoning_sentences // 4)]
+doubted = {step: study.branch(trace, step, " Wait.") for step in steps}
+columns = "rate", "difference", "difference_low", "difference_high"
+show([{"step": n} | {name: getattr(own, name) for name in columns} for n, own in doubted.items()])
