@@ -8,6 +8,7 @@ The model is the tests' toy one, so what grows is the bookkeeping.
 import argparse
 import multiprocessing
 import resource
+import shutil
 import sys
 import tempfile
 import time
@@ -23,7 +24,7 @@ silence_libraries()
 def prepare(root, times):
     from tests import tiny
 
-    tiny.train_toy(root / "model")
+    shutil.copytree(tiny.TOY, root / "model")
     tiny.write_toy_behavior(root, prompts=120 * times)
 
 

@@ -1,12 +1,10 @@
 import os
 import shutil
-import zlib
 from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
 from hypothesis import settings
 
 import analyses
@@ -48,12 +46,8 @@ def random_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def toy_folder(request):
-    """Trained once for each version of its recipe."""
-    recipe = zlib.crc32(Path(tiny.__file__).read_bytes())
-    folder = request.config.cache.mkdir(f"toy-{recipe}")
-    with FileLock(folder.with_suffix(".lock")):  # the tests run in several processes
-        return folder if (folder / "tokenizer.json").exists() else tiny.train_toy(folder)
+def toy_folder(tmp_path_factory):
+    return shutil.copytree(tiny.TOY, tmp_path_factory.mktemp("models") / "toy")
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import math
 import random
 import warnings
+from pathlib import Path
 
 import torch
 import transformers
@@ -10,6 +11,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tests.architectures import ARCHITECTURES
 
+TOY = Path(__file__).parent / "fixtures" / "toy"
 TEMPLATE = (
     "{% for message in messages %}{{ message['content'] }}{% endfor %}"
     "{% if add_generation_prompt %}<think>{% endif %}"
@@ -93,7 +95,10 @@ def true_probability(prompt, text):
 
 
 def train_toy(folder, steps=450):
-    """Fits the language's exact next-token distribution, which is quicker than samples."""
+    """Fits the language's exact next-token distribution, which is quicker than samples.
+
+    `TOY` holds the result, since training takes another course on each kind of CPU.
+    """
     tokenizer, rng = byte_tokenizer(words=_WORDS), random.Random(0)
     model = untrained("llama", tokenizer, hidden_size=48, head_dim=12, initializer_range=0.05)
     ids = {word: tokenizer.convert_tokens_to_ids(word) for word in _WORDS}
