@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # a report labels rows, and imports no torch
     from interp.activations import Activations
 
 WAYS = ("forced", "outcome", "smoothed", "resampled")
-CARRY = 0.5  # of a forced label, the share that comes from the next sentence's
+_RESPONSES_AT_EVEN_CARRY = 200
 # Evenly spaced in arcsine, so equal mass on each point is Jeffreys' prior.
 _GRID = np.sin((np.arange(48) + 0.5) / 48 * np.pi / 2) ** 2
 _JUMP_RATES = (0.01, 0.03, 0.1, 0.3)
@@ -66,7 +66,15 @@ def forced_calibration(rows: pd.DataFrame) -> Platt | None:
     return Platt.fit(forced[known], outcome[known], response_ids(rows)[known])
 
 
-def forced_returns(rows: pd.DataFrame, carry: float = CARRY) -> Float[np.ndarray, " row"]:
+def carry_for(responses: int) -> float:
+    """Of a forced label, the share that comes from the next sentence's.
+
+    Outcomes' noise averages out over responses and forced answers' bias does not, so it grows.
+    """
+    return max(0.5, responses / (responses + _RESPONSES_AT_EVEN_CARRY))
+
+
+def forced_returns(rows: pd.DataFrame, carry: float | None = None) -> Float[np.ndarray, " row"]:
     """Each row's forced answer, blended with those after it and at last with the outcome.
 
     An outcome is unbiased but noisy, and a forced answer the reverse. This is the lambda-return
@@ -76,6 +84,7 @@ def forced_returns(rows: pd.DataFrame, carry: float = CARRY) -> Float[np.ndarray
     if (calibration := forced_calibration(rows)) is None:
         return label
     forced, last = calibration(forced_answers(rows)), last_rows(rows)
+    carry = carry_for(last.sum()) if carry is None else carry
     following = np.nan
     for row in np.lexsort((rows["step"], response_ids(rows)))[::-1]:
         following = label[row] if last[row] else following

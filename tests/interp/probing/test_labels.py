@@ -1,6 +1,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from interp.probing import labels
@@ -56,7 +57,7 @@ def test_forced_labels_are_the_lambda_return_of_the_calibrated_answers():
         forced=[0.2, np.nan, 0.7, np.nan, 0.5, 0.4, 0.1, np.nan], outcome=[1.0] * 4 + [0.0] * 4
     )
     first, _, third, *_ = labels.forced_calibration(rows)(rows["forced"].to_numpy())
-    carry = labels.CARRY
+    carry = 0.5
     later = (1 - carry) * third + carry * 1
     expected = [(1 - carry) * first + carry * later, later, later, 1]
     found = label_rows(rows, "forced")["label"]
@@ -68,3 +69,14 @@ def test_forced_labels_are_the_lambda_return_of_the_calibrated_answers():
 def test_without_forced_answers_the_labels_are_the_outcomes():
     rows = planted_rows(0, prompts=3)
     assert label_rows(rows, "forced").equals(label_rows(rows, "outcome"))
+
+
+def test_forced_labels_tend_to_the_outcomes_as_responses_grow():
+    def first_label(responses):
+        response, step = np.divmod(np.arange(3 * responses), 3)
+        rows = pd.DataFrame({"prompt": "p", "response": response, "step": step})
+        useless = rows.assign(forced=np.where(step < 2, 0.5, np.nan), outcome=response % 2)
+        return labels.forced_returns(useless.assign(part="early"))[3]
+
+    assert first_label(20) == pytest.approx(0.5 + 0.5 * 0.5**2, abs=0.01)
+    assert first_label(1800) == pytest.approx(0.5 + 0.5 * 0.9**2, abs=0.01)
