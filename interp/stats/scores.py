@@ -20,6 +20,8 @@ PARTS = ("early", "middle", "late", "reasoning", "answer", "all")
 METRICS = ("mae", "accuracy", "brier", "auroc", "calibration", "within_prompt_r")
 OUTCOME_METRICS = ("outcome_brier", "outcome_r")
 CALIBRATION_BINS = 10
+# From one or two, a correlation's 95% interval holds the truth only 65 to 80% of the time.
+_FEWEST_TELLING_GROUPS = 4
 _LEAST_VARIANCE = 1e-11  # below this, what varies within a prompt is float32 rounding
 
 
@@ -34,7 +36,8 @@ def within_prompt_correlation(
     """Correlation with a column once each prompt's own means are taken off both."""
     targets = rows[column].to_numpy(float)
     sample = _Sample(rows, ~np.isnan(targets), targets)
-    return sample.estimate(sample.within_prompt_r(np.asarray(predictions, dtype=float)), -1)
+    draws = sample.within_prompt_r(np.asarray(predictions, dtype=float))
+    return sample.estimate("within_prompt_r", draws, (-1, 1))
 
 
 def part_weights(rows: pd.DataFrame) -> dict[str, Float[np.ndarray, " row"]]:
@@ -142,7 +145,7 @@ class Scorer:
             lowest = -1 if name.endswith("_r") else 0
             bounds = (lowest - 1, 1 - lowest) if difference else (lowest, 1)
             source = self._outcomes[part] if name in OUTCOME_METRICS else sample
-            row |= source.estimate(values, *bounds).columns(name)
+            row |= source.estimate(name, values, bounds).columns(name)
         return row
 
 
@@ -160,8 +163,17 @@ class _Sample:
     def sums(self, values: np.ndarray) -> Float[np.ndarray, " draw"]:
         return self.draws @ np.bincount(self.groups, values * self.weights, self.group_count)
 
-    def estimate(self, draws: np.ndarray, lowest: float, highest: float = 1) -> Estimate:
-        return summarise_draws(draws, self.group_count, (lowest, highest))
+    def estimate(self, metric: str, draws: np.ndarray, bounds: tuple[float, float]) -> Estimate:
+        """With no interval where the metric rests on too few groups for resampling to vary it."""
+        found = summarise_draws(draws, self.group_count, bounds)
+        if metric.endswith("_r"):
+            needed = [self._centred(self.targets) ** 2 > _LEAST_VARIANCE]
+        elif metric == "auroc":
+            needed = [self.targets > 0.5, self.targets <= 0.5]
+        else:
+            return found
+        telling = min(len(np.unique(self.groups[rows])) for rows in needed)
+        return found if telling >= _FEWEST_TELLING_GROUPS else Estimate(found.value)
 
     def metrics(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         predicted = predictions[self.index]
@@ -182,14 +194,14 @@ class _Sample:
         return _ratio(self.sums(errors**2), self.sums(np.ones(len(errors))))
 
     def within_prompt_r(self, predictions: np.ndarray) -> Float[np.ndarray, " draw"]:
-        sizes = np.bincount(self.prompts, self.weights)
-        x, y = (
-            values - (np.bincount(self.prompts, values * self.weights) / sizes)[self.prompts]
-            for values in (predictions[self.index], self.targets)
-        )
+        x, y = self._centred(predictions[self.index]), self._centred(self.targets)
         xx, yy = self.sums(x * x), self.sums(y * y)
         varies = np.minimum(xx, yy) > _LEAST_VARIANCE * len(x)
         return _ratio(self.sums(x * y), np.sqrt(xx * yy) * varies)
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        totals, sizes = (np.bincount(self.prompts, self.weights * own) for own in (values, 1))
+        return values - (totals / sizes)[self.prompts]
 
     def _auroc(self, predicted: np.ndarray) -> Float[np.ndarray, " draw"]:
         positive = self.targets > 0.5

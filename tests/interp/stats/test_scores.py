@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from interp.errors import ForelensError
 from interp.probing.labels import label_rows
-from interp.stats.scores import Scorer, score_predictions
+from interp.stats.scores import Scorer, score_predictions, within_prompt_correlation
 from tests.planted import planted_rows, trace_rows
 
 ROWS = label_rows(planted_rows(0), "resampled")
@@ -81,6 +81,21 @@ def test_what_is_undefined_is_none():
     found = score_predictions(early, np.full(len(early), 0.3))
     assert (found[0]["auroc"], found[0]["within_prompt_r"]) == (0.5, None)
     assert (found[4]["rows"], found[4]["mae"], found[4]["mae_low"]) == (0, None, None)
+
+
+def test_a_correlation_has_an_interval_only_where_it_holds_the_truth():
+    rng = np.random.default_rng(0)
+
+    def correlation(disagreeing, prompts):
+        prompt, response = np.divmod(np.arange(2 * prompts), 2)
+        label = response * (prompt < disagreeing)
+        rows = pd.DataFrame({"prompt": prompt, "group": prompt, "label": label})
+        return within_prompt_correlation(rows, 0.6 * label + rng.normal(0, 0.3, len(rows)))
+
+    few = correlation(2, 20)
+    assert few.value is not None and (few.low, few.high) == (None, None)
+    truth, found = correlation(400, 2000).value, [correlation(4, 20) for _ in range(200)]
+    assert np.mean([one.low <= truth <= one.high for one in found]) > 0.9
 
 
 def test_a_paired_difference_is_tighter_than_either_score():
