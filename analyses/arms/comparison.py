@@ -216,16 +216,18 @@ def spread_rows(methods: Sequence[Reach], prompts: Prompts) -> list[dict[str, An
 
 def lead_rows(methods: Sequence[Reach], prompts: Prompts) -> list[dict[str, Any]]:
     """One method's spread less another's, on the prompts that all four arms have graded."""
-    rows, spreads = [], {one.method: one.by_prompt for one in methods}
-    for method, against in combinations(spreads, 2):
-        leads = (spreads[method] - spreads[against]).dropna()
+    rows = []
+    for one, other in combinations(methods, 2):
+        leads = (one.by_prompt - other.by_prompt).dropna()
         lead = Estimate()
-        if len(leads):
+        if (one.toward, one.away) == (other.toward, other.away):  # one policy under two names
+            lead = Estimate(0.0, 0.0, 0.0)
+        elif len(leads):
             owners, groups = pd.factorize(pd.Index([prompts[p].group or p for p in leads.index]))
             draws = cluster_draws(len(groups))
             means = draws @ np.bincount(owners, leads) / (draws @ np.bincount(owners))
             lead = summarise_draws(means, len(groups), (-2, 2))
-        rows.append({"method": method, "against": against, **lead.columns("lead")})
+        rows.append({"method": one.method, "against": other.method, **lead.columns("lead")})
     return rows
 
 

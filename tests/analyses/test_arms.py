@@ -131,6 +131,11 @@ def test_going_further_is_judged_prompt_by_prompt(moved, words):
     assert words in say.about_leads({"steering_leads": [lead], "steering": []})
 
 
+def test_one_policy_under_two_names_leads_by_exactly_nothing():
+    [lead] = lead_rows([reach("fpcg", range(20)), reach("fpcg-reasoning", range(20))], PROMPTS)
+    assert (lead["lead"], lead["lead_low"], lead["lead_high"]) == (0, 0, 0)
+
+
 def test_the_table_loads_no_torch_and_every_arm_is_in_the_manual():
     script = "import sys, analyses.arms.table; assert not {'torch', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
