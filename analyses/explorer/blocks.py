@@ -29,7 +29,7 @@ _OPTIONAL = ("stated", "answers", "branches")
 
 def packed_blocks(report: ReportData) -> dict[str, str]:
     """By name: `index`, then `responses-N` and perhaps `rejected-N` for the prompt in place N."""
-    run = report.run
+    run, format = report.run, report.run.settings.format or "none"
     own = with_answers(report, base_views(report))
     views = own + with_answers(report, steered_views(report))
     by_prompt: dict[str, list[View]] = defaultdict(list)
@@ -51,7 +51,7 @@ def packed_blocks(report: ReportData) -> dict[str, str]:
                 }
                 for id, group in by_prompt.items()
             ],
-            "sentences": key_sentences(report.sentences, _LISTED_SENTENCES) if own else [],
+            "sentences": key_sentences(report.sentences, format, _LISTED_SENTENCES) if own else [],
         }
     }
     last_kept = _last_with_rejected(views)

@@ -96,6 +96,7 @@ class ReportData:
         features = self.results["features"].get("features", [])
         traces = [trace for own in self.traces.values() for trace in own]
         stored = {kind: list(run.stored(kind)) for kind in KINDS}
+        format = run.settings.format or "none"
         marked = run.settings.format not in ("none", "scaffold")
         dense = [_with_site(row, run.settings.pool) for row in probes.get("probes", [])]
         sparse = [_with_site(row, "last") for one in features for row in one["rows"]]
@@ -110,7 +111,7 @@ class ReportData:
             },
             "tokens": {kind: sum(one.tokens_spent for one in own) for kind, own in stored.items()},
             "distribution": behavior_distribution(self.rows) if traces else None,
-            "reasoning": _reasoning(traces, run.settings.format or "none"),
+            "reasoning": _reasoning(traces, format),
             "by_letter": rates_by_letter(traces, run.all_prompts),
             "answers": AnswerReader(run).by_prompt(traces),
             "hints": hint_rows(run),
@@ -121,7 +122,7 @@ class ReportData:
                 {name: v for name, v in one.items() if name != "rows"} for one in features
             ],
             **{name: steering.get(name, []) for name in _STEERING_LISTS},
-            "key_sentences": key_sentences(self.sentences) if traces else [],
+            "key_sentences": key_sentences(self.sentences, format) if traces else [],
             "jumps_found": jumps_found(self.sentences) if traces else [],
             "branches": branch_rows(stored["steered"], {trace.key for trace in traces}),
             "early_exit": early_exit_rows(self.rows, self.traces) if marked else [],

@@ -8,6 +8,8 @@ import pandas as pd
 from analyses.sentences.trajectories import trajectory
 from interp.stats.intervals import mean_interval
 from interp.stats.rows import response_ids
+from interp.text.formats import get_format
+from interp.text.sentences import has_words
 
 RANKED = 10
 SHORTLIST = 3  # sentences of a response that someone would go on to resample
@@ -45,18 +47,21 @@ def with_importance(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def key_sentences(rows: pd.DataFrame, count: int = RANKED) -> list[dict[str, Any]]:
+def key_sentences(rows: pd.DataFrame, format: str, count: int = RANKED) -> list[dict[str, Any]]:
     """The run's most important, `by` rollouts and by each reading, from `with_importance`.
 
     Rollouts rank by the interval's lower end, so that few rollouts cannot win by their noise.
-    A reading has no interval, and names one sentence of a response at most.
+    A reading has no interval, and names one sentence of a response at most. It shifts at a bare
+    marker such as `<think>` whatever the outcome, so those are passed over.
     """
     reasoning = _reasoning(rows)
     measured = reasoning[reasoning["importance_low"] > 0]
     leading = measured.nlargest(count, ["importance_low", "importance"])
     ranked = {"rollouts": leading.assign(after=leading["probability"])}
+    words = reasoning["text"].map(get_format(format).without_markers)
+    worded = reasoning[words.map(has_words).astype(bool)]
     for by, name in READINGS.items():
-        read = _read(reasoning, name).query("size > 0").sort_values("size", ascending=False)
+        read = _read(worded, name).query("size > 0").sort_values("size", ascending=False)
         own = read.drop_duplicates(["prompt", "response"]).head(count)
         changes = {"change": own[f"{name}_change"], "change_low": None, "change_high": None}
         # A jump the other way does not bear the reading out.

@@ -42,7 +42,10 @@ def test_no_change_is_put_on_a_sentence_whose_start_was_not_resampled(rows):
 
 def test_both_rankings_hold_the_planted_sentence_and_never_the_answer(rows):
     found = with_importance(rows)
-    data = {"key_sentences": key_sentences(found, RESPONSES), "jumps_found": jumps_found(found)}
+    data = {
+        "key_sentences": key_sentences(found, "think", RESPONSES),
+        "jumps_found": jumps_found(found),
+    }
     assert [row["text"] for row in data["key_sentences"]] == ["[red]Wait."] * 2 * RESPONSES
     console = Console(width=80)
     with console.capture() as shown:
@@ -54,8 +57,18 @@ def test_both_rankings_hold_the_planted_sentence_and_never_the_answer(rows):
 
 def test_the_probe_ranks_no_sentence_that_it_was_fitted_on_and_forced_answers_do(rows):
     found = with_importance(rows.assign(split="train", forced=rows["predicted"]))
-    assert {row["by"] for row in key_sentences(found)} == {"rollouts", "forced"}
+    assert {row["by"] for row in key_sentences(found, "think")} == {"rollouts", "forced"}
     assert [row["by"] for row in jumps_found(found)] == ["forced"]
+
+
+def test_a_reading_ranks_no_bare_marker(rows):
+    first = rows["step"] == 1
+    opened = rows.assign(
+        text=rows["text"].mask(first, "<think>\n"),
+        predicted=rows["predicted"].mask(rows["step"] == 0, 1.0),
+    )
+    ranked = key_sentences(with_importance(opened), "think")
+    assert [row["text"] for row in ranked if row["by"] == "probe"] == ["[red]Wait."] * 10
 
 
 def test_a_true_probe_finds_the_jumps_and_a_flat_one_none(rows):
