@@ -5,10 +5,12 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from math import sqrt
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+import numpy as np
+from scipy.stats import lognorm
 
 from analyses.arms.cost import Lengths, steering_tokens
 from analyses.run.layers import cached_taps, sae_layers
@@ -20,11 +22,14 @@ from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from analyses.work.trial import Speeds, speeds_of, trial_responses
 from interp.behaviors import Grader, Prompt
+from interp.text.cursor import Rules
 from interp.trace import Trace
 
 _ENOUGH_STORED, _MOST_STORED = 12, 500
 _MOST_WORDS = 100  # of an answer, at which to ask whether its grade is settled
 _TOKENS_IN_A_SENTENCE = 16  # where no response ended in time to say
+# Fitted to the 1,800 responses of three reasoning models that were published with the paper.
+_USUAL_LENGTHS = lognorm(s=0.74, scale=505)
 _TOKENS_TO_FORCE_AN_ANSWER = 6
 _BYTES_STORED_FOR_A_TOKEN = 12
 
@@ -72,7 +77,7 @@ def estimate(folder: str | Path, progress: Progress | None = None, **options: An
     work.progress.stage("Trial")
     known = len(stored) >= _ENOUGH_STORED
     traces, unfinished = (stored, []) if known else trial_responses(worker, prompts)
-    trial = _lengths(traces, unfinished, known, settings)
+    trial = _lengths(traces, unfinished, known, worker.task(prompts[0]).cursor.rules)
     speeds = speeds_of(worker, prompts[0], trial.tokens)
     prompt_length = fmean(len(worker.task(one).cursor.rules.prompt_ids) for one in prompts[:20])
     share = [t.reasoning_sentences / len(t.ends) for t in traces if t.ends] or [1]
@@ -102,19 +107,24 @@ def estimate(folder: str | Path, progress: Progress | None = None, **options: An
     )
 
 
-def _lengths(
-    traces: list[Trace], unfinished: list[float], stored: bool, settings: Settings
-) -> Trial:
-    """An unfinished response counts halfway, by ratio, between its tokens so far and the limit."""
-    ended, limit = [len(trace.response_ids) for trace in traces], settings.max_tokens
-    fewest, most = fmean(ended + unfinished), fmean(ended + [limit] * len(unfinished))
-    tokens = fmean(ended + [sqrt(max(1, so_far) * limit) for so_far in unfinished])
+def _lengths(traces: list[Trace], unfinished: list[float], stored: bool, rules: Rules) -> Trial:
+    ended = [len(trace.response_ids) for trace in traces]
+    fewest, most = fmean(ended + unfinished), fmean(ended + [rules.limit] * len(unfinished))
+    tokens = fmean(ended + [expected_length(so_far, rules) for so_far in unfinished])
     in_a_sentence = float(_TOKENS_IN_A_SENTENCE)
     with suppress(ZeroDivisionError):
         in_a_sentence = sum(ended) / sum(len(trace.ends) for trace in traces)
     counts = len(traces) + len(unfinished), stored, len(unfinished)
     cut_off = sum(trace.answer is None for trace in traces)
     return Trial(*counts, cut_off, tokens, fewest, most, tokens / in_a_sentence)
+
+
+def expected_length(so_far: float, rules: Rules) -> float:
+    """Of an unfinished response: the mean of the usual lengths that are longer, up to the limit."""
+    if rules.scaffold:
+        return max(so_far, (rules.scaffold.sentences + 1) * _TOKENS_IN_A_SENTENCE)
+    still_going = _USUAL_LENGTHS.sf(np.arange(so_far, rules.limit)) / _USUAL_LENGTHS.sf(so_far)
+    return so_far + float(still_going.sum())
 
 
 def _share_until_settled(trace: Trace, prompt: Prompt | None, grader: Grader) -> float:
