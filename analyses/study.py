@@ -24,8 +24,7 @@ from interp.activations import Activations
 from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.probing.probes import Probe
 from interp.trace import Trace
-from steering import FPCG, ForcedAnswers, Policy, Sentence, Vector, generate
-from steering.continuation import Continuation
+from steering import FPCG, Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
 from steering.live import Messages
 from steering.policies import Hook
 from steering.readers import Reader, check_reader
@@ -111,9 +110,15 @@ class Study:
 
         `replaced={3: " No."}` rewrites the third of those sentences, and `{3: ""}` leaves it out.
         """
-        changed = Continuation(trace, step, text, tuple(hooks), dict(replaced or {}))
+        change = Continuation(trace, step, text, tuple(hooks), replaced or {})
+        return self.branches([change], rollouts)[0]
+
+    def branches(
+        self, changes: Iterable[Continuation], rollouts: int | None = None
+    ) -> list[Branched]:
+        """Many branches in one batch, which is several times as fast as one after another."""
         count = self.settings.rollouts if rollouts is None else rollouts
-        return arms.branch(self.work, changed, count)
+        return arms.branches(self.work, list(changes), count)
 
     def reader(self, calibrated: bool = False) -> Reader:
         """What the study's FPCG chooses by: its probe, or forced answers."""

@@ -1,3 +1,4 @@
+from .continuation import Continuation as Continuation
 from .controls import BestOfN as BestOfN
 from .controls import Instruction as Instruction
 from .early_exit import EarlyExit as EarlyExit

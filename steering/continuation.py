@@ -1,6 +1,6 @@
 """Going on from the middle of a stored response, with words of one's own put in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -28,7 +28,7 @@ class Continuation(Policy):
     trace: Trace
     step: int
     text: str = ""
-    hooks: tuple[Hook, ...] = ()
+    hooks: Sequence[Hook] = ()
     replaced: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,6 +45,12 @@ class Continuation(Policy):
                 )
 
     @property
+    def untouched(self) -> "Continuation":
+        """The same step with nothing changed."""
+        changed = self.text or self.hooks or self.replaced
+        return Continuation(self.trace, self.step) if changed else self
+
+    @property
     def origin(self) -> dict[str, Any]:
         hooks = ", ".join(name if isinstance(name, str) else "a filter" for name, _ in self.hooks)
         return {
@@ -58,7 +64,7 @@ class Continuation(Policy):
 
     def describe(self) -> dict[str, Any]:
         named = {"method": "branch", "direction": None, "setting": f"step {self.step}"}
-        return named | self.origin | {"hooks": fingerprint(self.hooks)}
+        return named | self.origin | {"hooks": fingerprint(tuple(self.hooks))}
 
     @property
     def key(self) -> str:

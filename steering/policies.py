@@ -28,7 +28,7 @@ def sign_of(direction: str) -> int:
 class Policy(ABC):
     """Plain sampling, which each way of steering changes in part."""
 
-    hooks: tuple[Hook, ...] = ()  # TransformerLens hooks, under which its responses are drawn
+    hooks: Sequence[Hook] = ()  # TransformerLens hooks, under which its responses are drawn
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

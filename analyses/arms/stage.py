@@ -25,7 +25,6 @@ from analyses.work import labelled
 from analyses.work.work import Work
 from interp.errors import ForelensError
 from interp.probing.probes import Probe
-from interp.trace import Trace
 from steering import Policy, Unsteered
 from steering.continuation import Continuation
 
@@ -53,20 +52,21 @@ def compare(work: Work, policies: Sequence[Policy], split: str, responses: int) 
     return frame
 
 
-def branch(work: Work, changed: Continuation, rollouts: int) -> Branched:
-    """Rollouts from a changed prefix, and from the same prefix untouched."""
-    trace = changed.trace
+def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list[Branched]:
+    """Rollouts from each changed prefix, and from the same prefix untouched."""
+    prompts = work.run.all_prompts
     if rollouts < 1:
         raise ForelensError(f"A branch needs at least one rollout, not {rollouts}.")
-    if trace.prompt not in work.run.all_prompts:
+    if any(change.trace.prompt not in prompts for change in changes):
         raise ForelensError("That response is to a prompt of another run.")
-    prompts = [work.run.all_prompts[trace.prompt]]
-
-    def continued(policy: Continuation) -> list[Trace]:
-        return work.steered([policy], prompts, rollouts, "Branching")[0]
-
-    untouched, drawn = Continuation(trace, changed.step), continued(changed)
-    return Branched.of(drawn, drawn if changed.key == untouched.key else continued(untouched))
+    sides = [side for change in changes for side in (change, change.untouched)]
+    drawn = work.drawn(
+        [(side, prompts[side.trace.prompt]) for side in sides], rollouts, "Branching"
+    )
+    return [
+        Branched.of(own, own if change.untouched is change else plain)
+        for change, own, plain in zip(changes, drawn[::2], drawn[1::2], strict=True)
+    ]
 
 
 def steer(work: Work) -> Values:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -177,16 +177,28 @@ class Work:
         stage: str = "Steering",
     ) -> list[list[Trace]]:
         """Each policy's responses to a split or to some prompts, by the same seeds and grader."""
+        asked = self.run.prompts(prompts) if isinstance(prompts, str) else prompts
+        # By prompt, so that the arms share its computation.
+        pairs = [(policy, prompt) for prompt in asked for policy in policies]
+        found = self.drawn(pairs, responses, stage)
+        return [list(chain(*found[place :: len(policies)])) for place in range(len(policies))]
+
+    def drawn(
+        self, pairs: Sequence[tuple["Policy", Prompt]], responses: int, stage: str
+    ) -> list[list[Trace]]:
+        """Each policy's responses to the prompt that it is paired with, all in one batch."""
         from steering.policies import Unsteered
 
-        run, keys = self.run, [policy.key for policy in policies]
-        asked = run.prompts(prompts) if isinstance(prompts, str) else prompts
+        run, policies = self.run, {id(policy): policy for policy, _ in pairs}
         if run.imported:
             raise ForelensError(
                 "An imported run has no grader for new responses, so it cannot steer."
             )
-        for policy in policies:
+        for policy in policies.values():
             policy.check(run.model.id)
+        keys = {own: policy.key for own, policy in policies.items()}
+        named = [(keys[id(policy)], policy, prompt) for policy, prompt in pairs]
+        distinct = {(key, prompt.id): (key, policy, prompt) for key, policy, prompt in named}
 
         def stored() -> dict[tuple[str, str, int], Trace]:
             plain = Unsteered().key
@@ -196,19 +208,17 @@ class Work:
 
         def plan() -> Iterator[Item]:
             have, length = stored(), self._mean_length()
-            named = dict(zip(keys, policies, strict=True)).items()
-            # By prompt, so that the arms share its computation, but for those that run alone.
-            pairs = sorted(product(asked, named), key=lambda p: p[1][0] if p[1][1].hooks else "")
-            for prompt, (key, policy) in pairs:
+            # A policy with hooks runs alone, so its prompts are kept together.
+            ordered = sorted(distinct.values(), key=lambda one: one[0] if one[1].hooks else "")
+            for key, policy, prompt in ordered:
                 if missing := [n for n in range(responses) if (key, prompt.id, n) not in have]:
                     tokens = length * policy.rows * len(missing)
                     yield Item((key, policy, prompt, missing), len(missing), tokens)
 
-        taps = sorted({tap for policy in policies for tap in policy.taps})
+        taps = sorted({tap for policy in policies.values() for tap in policy.taps})
         self._fill(stage, "steer", plan, self._saving("steered"), taps, graded=True)
         have = stored()
-        wanted = [(prompt.id, n) for prompt in asked for n in range(responses)]
-        return [[have[key, *one] for one in wanted] for key in keys]
+        return [[have[key, prompt.id, n] for n in range(responses)] for key, _, prompt in named]
 
     def activations(self, traces: Sequence[Trace], taps: Sequence[Tap]) -> None:
         """Puts the traces' activations at each sentence in `self.residuals`."""

@@ -198,7 +198,7 @@ class Worker:
                 yield from (delivering(arm, policy, one) for one in policy.programs(task, numbers))
 
         # Hooks act on the whole batch, so a policy that has any runs alone.
-        for _, alike in groupby(items, lambda item: item[1].hooks and item[0]):
+        for _, alike in groupby(items, lambda item: item[0] if item[1].hooks else None):
             first = next(alike)
             for name, _ in first[1].hooks:
                 if isinstance(name, str) and name not in self.model.hook_dict:

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 from analyses import Report, Study
 from interp import ForelensError
 from interp.engine import Engine
-from steering import ablate, patch
+from steering import Continuation, ablate, patch
 from tests import tiny
 
 
@@ -70,6 +70,26 @@ def test_sentences_replaced_left_out_and_transplanted_give_their_own_odds(study)
     assert (row["prompt"], row["response"], row["step"]) == (trace.prompt, trace.response, 0)
     assert (row["rate"], row["difference_low"]) == (found.rate, found.difference_low)
     assert {"2": ""} in [row["replaced"] for row in rows]
+
+
+def test_many_branches_share_a_batch_and_each_is_what_it_is_alone(study, small, tmp_path):
+    def changes(own):
+        first, second = own.traces("val")[0], own.traces("val")[-1]
+        return [
+            Continuation(first, 1, " so up."),
+            Continuation(second, 2, hooks=ablate(second, 1)),
+            Continuation(first, 1),
+            Continuation(second, 2, replaced={1: ""}),
+        ]
+
+    together, other = study.branches(changes(study), rollouts=6), Study(tmp_path, **small)
+    for found, change in zip(together, changes(other), strict=True):
+        [alone] = other.branches([change], rollouts=6)
+        assert [one.text for one in found.responses] == [one.text for one in alone.responses]
+        assert (found.rate, found.difference) == (alone.rate, alone.difference)
+    assert together[0].difference == pytest.approx(together[0].rate - together[2].rate)
+    assert (together[2].difference_low, together[2].difference_high) == (0, 0)
+    assert len(list(other.work.run.stored("steered"))) == 5 * 6  # an untouched side is drawn once
 
 
 def test_patching_in_another_responses_reasoning_gives_that_responses_odds(study, extremes):
