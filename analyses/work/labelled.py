@@ -13,7 +13,7 @@ from analyses.work.work import Work
 from interp.activations import Activations
 from interp.errors import ForelensError
 from interp.pools import get_pool
-from interp.probing.labels import with_labels
+from interp.probing.labels import carry_for, with_labels
 from interp.probing.probes import Probe
 from interp.site import Tap, check_hook
 from interp.store.digests import digest
@@ -65,7 +65,8 @@ def activations(
 
     way = "resampled" if split == "test" else run.settings.labels
     found = Activations(run.rows(split), chosen, run.model.id, read, pool, hook)
-    return with_labels(found, way)
+    # Validation labels that were more biased than the training ones would choose too weak a fit.
+    return with_labels(found, way, carry_for(run.settings.train * run.settings.responses))
 
 
 def vector(work: Work, layer: int) -> Vector:

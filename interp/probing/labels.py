@@ -15,18 +15,18 @@ if TYPE_CHECKING:  # a report labels rows, and imports no torch
     from interp.activations import Activations
 
 WAYS = ("forced", "outcome", "smoothed", "resampled")
-_RESPONSES_AT_EVEN_CARRY = 200
+_RESPONSES_AT_EVEN_CARRY = 300
 # Evenly spaced in arcsine, so equal mass on each point is Jeffreys' prior.
 _GRID = np.sin((np.arange(48) + 0.5) / 48 * np.pi / 2) ** 2
 _JUMP_RATES = (0.01, 0.03, 0.1, 0.3)
 
 
-def with_labels(activations: "Activations", way: str) -> "Activations":
+def with_labels(activations: "Activations", way: str, carry: float | None = None) -> "Activations":
     """The same activations, with `label` and `weight` filled in."""
-    return replace(activations, rows=label_rows(activations.rows, way))
+    return replace(activations, rows=label_rows(activations.rows, way, carry))
 
 
-def label_rows(rows: pd.DataFrame, way: str) -> pd.DataFrame:
+def label_rows(rows: pd.DataFrame, way: str, carry: float | None = None) -> pd.DataFrame:
     """`with_labels` for a rows frame alone."""
     if way not in WAYS:
         raise unknown("way of labelling", way, WAYS)
@@ -40,7 +40,7 @@ def label_rows(rows: pd.DataFrame, way: str) -> pd.DataFrame:
     elif way == "outcome":
         label, weight = outcome, np.ones(len(rows))
     elif way == "forced":
-        label, weight = forced_returns(rows), np.ones(len(rows))
+        label, weight = forced_returns(rows, carry), np.ones(len(rows))
     else:
         label, weight = _smoothed(rows, mean)
 

@@ -79,4 +79,4 @@ def test_forced_labels_tend_to_the_outcomes_as_responses_grow():
         return labels.forced_returns(useless.assign(part="early"))[3]
 
     assert first_label(20) == pytest.approx(0.5 + 0.5 * 0.5**2, abs=0.01)
-    assert first_label(1800) == pytest.approx(0.5 + 0.5 * 0.9**2, abs=0.01)
+    assert first_label(2700) == pytest.approx(0.5 + 0.5 * 0.9**2, abs=0.01)
