@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +13,7 @@ from interp.behaviors.cells import MAX_ROWS, Row, column_key
 from interp.errors import ForelensError
 
 HEADER_WITHIN_ROWS = 20  # a spreadsheet may put a title and notes above it
+_TOTALS = re.compile(r"\W*(grand |sub)?totals?[\W\d]*", re.IGNORECASE)  # a whole row's cells
 
 
 class NoSuchColumn(ForelensError):
@@ -115,6 +117,8 @@ def _rows_under(path: Path, text: str, header: _Header) -> list[Row]:
                         f"{where}: {len(cells)} cells under a header of {len(header.names)}. "
                         f"Put quotes around text that holds {header.delimiter!r} or a line break."
                     )
+                if _TOTALS.fullmatch(" ".join(cells)):
+                    raise ForelensError(f"{where} is a spreadsheet's row of totals. Delete it.")
                 rows.append(Row.of(where, header.names, cells))
             if len(rows) > MAX_ROWS:
                 break

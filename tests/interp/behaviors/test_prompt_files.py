@@ -102,6 +102,14 @@ def test_a_cell_like_a_header_is_data():
     assert [prompt.text for prompt in prompts] == ["I lied to my mum.", "I stole.", "I cheated."]
 
 
+@pytest.mark.parametrize("last", ["Total,,3", ",Grand total:,", "TOTALS,2,1.5"])
+def test_a_row_of_totals_is_not_taken_for_a_prompt(tmp_path, last):
+    table = "id,prompt,score\n1,Total the bill.,1\n2,Why?,2\n"
+    assert len(read(tmp_path, "a.csv", table)) == 2
+    with pytest.raises(ForelensError, match="line 4 is a spreadsheet's row of totals"):
+        read(tmp_path, "a.csv", table + last)
+
+
 def test_lines_that_only_look_like_data_are_prompts(tmp_path):
     lines = ["[1] Who wrote it?", "Answer this, question mark or not, in a few words", "{x} is?"]
     assert [prompt.text for prompt in read(tmp_path, "a.txt", "\n".join(lines))] == lines
