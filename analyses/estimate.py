@@ -21,6 +21,7 @@ from analyses.settings import Settings
 from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from analyses.work.trial import Speeds, speeds_of, trial_responses
+from analyses.work.worker import Worker
 from interp.behaviors import Grader, Prompt
 from interp.text.cursor import Rules
 from interp.trace import Trace
@@ -86,8 +87,8 @@ def estimate(folder: str | Path, progress: Progress | None = None, **options: An
     settled = [_share_until_settled(t, run.all_prompts.get(t.prompt), grader) for t in traces] or [
         1
     ]
-    asks = worker.task(prompts[0]).question is not None
-    costs = _costs(settings, model.layers, lengths, prompt_length, fmean(settled), asks)
+    forcing = _tokens_to_force(worker, prompts[0], lengths, prompt_length)
+    costs = _costs(settings, model.layers, lengths, prompt_length, fmean(settled), forcing)
 
     tokens = {name: round(sampled + read) for name, (sampled, read) in costs.items()}
     seconds = sum(_seconds(speeds, *cost) for cost in costs.values()) / workers
@@ -135,8 +136,17 @@ def _share_until_settled(trace: Trace, prompt: Prompt | None, grader: Grader) ->
     return 1 - (len(answer) - needed) / max(1, len(trace.text))
 
 
+def _tokens_to_force(worker: Worker, one: Prompt, lengths: Lengths, prompt: float) -> float:
+    """For all of a response's forced answers."""
+    if worker.task(one).question is None:
+        return 0
+    questions = lengths.sentences * lengths.reasoning / lengths.response + 1
+    read_again = 0 if worker.forces_while_sampling else prompt + lengths.reasoning
+    return questions * _TOKENS_TO_FORCE_AN_ANSWER + read_again
+
+
 def _costs(
-    settings: Settings, depth: int, lengths: Lengths, prompt: float, settled: float, asks: bool
+    settings: Settings, depth: int, lengths: Lengths, prompt: float, settled: float, forcing: float
 ) -> dict[str, tuple[float, float]]:
     """For each stage, the tokens that it samples and those that it only reads."""
     length, prompts = lengths.response, settings.train + settings.val + settings.test
@@ -150,15 +160,14 @@ def _costs(
         bare_prompts = min(count, getattr(settings, split))
         futures += (cuts * settled / 2 + bare_prompts) * settled * settings.rollouts
         resampled += count
-    asked = asks * sum(_responses(settings, split) for split in SPLITS if settings.forces(split))
-    questions = lengths.sentences * lengths.reasoning / length + 1
+    asked = sum(_responses(settings, split) for split in SPLITS if settings.forces(split))
     for_saes = min(settings.sae_tokens, _responses(settings, "train") * length)
     blocks = 0 if settings.sae else (max(sae_layers(settings, depth)) + 1) / depth
     steering = steering_tokens(settings, lengths)
     return {
         "responses": (responses * length, prompts * prompt),
         "rollouts": (futures * length, resampled * (prompt + length)),
-        "forced answers": (0, asked * questions * _TOKENS_TO_FORCE_AN_ANSWER),
+        "forced answers": (0, asked * forcing),
         "features": (0, for_saes * blocks),
         "steering": (steering.sampled, steering.read),
     }

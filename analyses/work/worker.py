@@ -78,6 +78,11 @@ class Worker:
     def slow_because(self) -> str | None:
         return self.engine.slow_because
 
+    @property
+    def forces_while_sampling(self) -> bool:
+        """Whether forced answers find a response's keys and values still at hand."""
+        return self.sampler is self.engine and not self.slow_because()
+
     def describe(self) -> Described:
         cfg, identity, template = self.model.cfg, model_id(self.model), chat_template(self.model)
         record = ModelRecord(
@@ -136,7 +141,7 @@ class Worker:
     ) -> None:
         """An item's last field asks for forced answers too, if they can share the pass."""
         served = self.sampler is not self.engine
-        layers, shares = () if served else layers, not served and not self.slow_because()
+        layers, shares = () if served else layers, self.forces_while_sampling
 
         def finished(trace: Trace, residuals: TraceResiduals | None) -> None:
             sink.deliver(Sampled(replace(trace, served=served), residuals), trace.tokens_spent)
