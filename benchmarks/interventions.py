@@ -57,7 +57,8 @@ def ranked(study):
 
 def steering(study):
     policies = [FPCG(PROBE, way, candidates=4, select_answer=False) for way in ("away", "toward")]
-    print(study.compare(Unsteered(), *policies, responses=1).T.to_string())
+    rows = study.compare(Unsteered(), *policies, responses=1)
+    print(rows.drop(columns="by_letter").round(3).T.to_string())
     away, toward = study.work.steered(policies, "test", 1)
     print("spread", shift(toward, away, study.all_prompts))
 

@@ -70,6 +70,9 @@ class Continuation(Policy):
     def key(self) -> str:
         return digest(self.describe())  # the trace counts by its tokens, and not by its grade
 
+    def tokens(self, unsteered: float) -> float:
+        return len(self.trace.response_ids) - [0, *self.trace.ends][self.step]
+
     def respond(self, task: Task, response: int) -> Program[list[Trace]]:
         cursor = self._start(task)
         # The streams of the trace's own rollouts, so that with no text these are the same ones.

@@ -48,9 +48,8 @@ class BestOfN(Policy):
     def taps(self) -> tuple[Tap, ...]:
         return taps_of(self.probe)
 
-    @property
-    def rows(self) -> int:
-        return self.count
+    def tokens(self, unsteered: float) -> float:
+        return unsteered * self.count
 
     def check(self, model: ModelId) -> None:
         check_reader(self.probe, model)

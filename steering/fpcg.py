@@ -96,11 +96,9 @@ class FPCG(Policy):
     def taps(self) -> tuple[Tap, ...]:
         return taps_of(self.probe)
 
-    @property
-    def rows(self) -> int:
-        return (
-            1 if self.at_random else min(self.candidates, 4) if self.adaptive else self.candidates
-        )
+    def tokens(self, unsteered: float) -> float:
+        drawn = min(self.candidates, 4) if self.adaptive else self.candidates
+        return unsteered * (1 if self.at_random else drawn)
 
     @property
     def _least_gain(self) -> float:

@@ -50,10 +50,9 @@ class Policy(ABC):
         """What it reads of the model as it writes."""
         return ()
 
-    @property
-    def rows(self) -> int:
-        """How many rows of the batch one response takes."""
-        return 1
+    def tokens(self, unsteered: float) -> float:
+        """About how many it draws for a response, if the unsteered model draws so many."""
+        return unsteered
 
     def check(self, model: ModelId) -> None:  # noqa: B027
         """Refuse a probe or vector that was made on another model."""

@@ -36,7 +36,7 @@ _MOST_WAITING = 32  # items that a worker holds in hand; the rest go to whoever 
 class _News:
     """What a worker has done since it was last asked."""
 
-    rows: list[tuple[Any, int | None]] = field(default_factory=list)
+    rows: list[tuple[Any, int, int]] = field(default_factory=list)
     tokens: int = 0
     waiting: int = 0
     finished: bool = False
@@ -69,14 +69,14 @@ class _RemoteWorker:
         """Ray rebuilds a lost actor from its arguments alone, so each job brings the study."""
         self.call("prepare", *study)
         self.items: SimpleQueue[Any] = SimpleQueue()
-        self.rows: SimpleQueue[tuple[Any, int | None]] = SimpleQueue()
+        self.rows: SimpleQueue[tuple[Any, int, int]] = SimpleQueue()
         self.steps: SimpleQueue[int] = SimpleQueue()
         self.job = self.thread.submit(
             self.call, "do", job, iter(self.items.get, None), layers, self
         )
 
-    def deliver(self, row: Any, tokens: int | None) -> None:
-        self.rows.put((row, tokens))
+    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
+        self.rows.put((row, tokens, rows))
 
     def step(self, tokens: int) -> None:
         self.steps.put(tokens)
@@ -174,8 +174,8 @@ class RayWorkers:
                     news = _plainly(reply) or _News()
                 except RayActorError:
                     continue
-                for row, tokens in news.rows:
-                    sink.deliver(row, tokens)
+                for delivered in news.rows:
+                    sink.deliver(*delivered)
                 sink.step(news.tokens)
                 if not news.finished:
                     more = [left.popleft() for _ in range(min(len(left), in_hand - news.waiting))]

@@ -25,15 +25,13 @@ class Saver:
         self._rows: list[Any] = []
         self._last_save = time.monotonic()
 
-    def deliver(self, row: Any, tokens: int | None) -> None:
+    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
         self._rows.append(row)
-        if tokens is None:
-            return
-        self._count.finished_rows += 1
+        self._count.finished_rows += rows
         self._count.finished_tokens += tokens
-        if len(self._rows) >= self._most_rows:
+        if rows and len(self._rows) >= self._most_rows:
             self.flush()
-        self._tick(1)
+        self._tick(rows)
 
     def step(self, tokens: int) -> None:
         self._count.done += tokens

@@ -32,7 +32,7 @@ class _Responses:
         self.traces: list[Trace] = []
         self.tokens = 0
 
-    def deliver(self, row: Any, tokens: int | None) -> None:
+    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
         self.traces.append(row.trace)
 
     def step(self, tokens: int) -> None:

@@ -212,7 +212,7 @@ class Work:
             ordered = sorted(distinct.values(), key=lambda one: one[0] if one[1].hooks else "")
             for key, policy, prompt in ordered:
                 if missing := [n for n in range(responses) if (key, prompt.id, n) not in have]:
-                    tokens = length * policy.rows * len(missing)
+                    tokens = policy.tokens(length) * len(missing)
                     yield Item((key, policy, prompt, missing), len(missing), tokens)
 
         taps = sorted({tap for policy in policies.values() for tap in policy.taps})

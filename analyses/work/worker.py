@@ -39,8 +39,8 @@ Layers = Sequence[Tap]
 
 
 class Sink(Protocol):
-    def deliver(self, row: Any, tokens: int | None) -> None:
-        """A row has finished, at a cost of so many tokens. With None, it adds to an earlier row."""
+    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
+        """A row has finished, for so many tokens. What adds to an earlier one counts as 0 rows."""
 
     def step(self, tokens: int) -> None:
         """The model has taken a step."""
@@ -150,7 +150,8 @@ class Worker:
             trace, odds = yield from sample_and_force(
                 task, question, number, bool(layers), finished
             )
-            sink.deliver(Forced(trace.key, odds), None)
+            asked = sum(one is not None for one in odds)
+            sink.deliver(Forced(trace.key, odds), asked * question.tokens, rows=0)
 
         def programs() -> Iterator[Program[Any]]:
             for prompt, numbers, forced in items:

@@ -51,6 +51,12 @@ class Question:
         words = {token: int(token in ones) for token in sorted(zeros ^ ones)}
         return Question(chat, start, tuple(shared), words)
 
+    @property
+    def tokens(self) -> int:
+        """About how many it takes to ask once."""
+        asking = self.asked_at(self.start)
+        return asking.rules.limit if asking else 0
+
     def asked_at(self, cursor: Cursor) -> Cursor | None:
         """What to draw from to read the odds. None once the answer has begun."""
         if cursor.ended:

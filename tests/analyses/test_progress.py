@@ -9,7 +9,7 @@ import pytest
 from analyses import Study
 from analyses.run.prefixes import choose_cuts
 from analyses.terminal import bars
-from analyses.work.progress import TokenCount
+from analyses.work.progress import Progress, TokenCount
 from interp import Trace
 
 
@@ -56,6 +56,23 @@ def test_the_tokens_to_come_are_foreseen_under_long_tails(batch):
         running = [row for row in running if row[1] < row[0]]
         guesses += [count.expected / sum(lengths)] if count.expected else []
     assert min(guesses) > 0.7 and max(guesses) < 1.4 and guesses[-1] == pytest.approx(1)
+
+
+def test_forced_answers_and_branches_are_foreseen(small, tmp_path):
+    class Recording(Progress):
+        def stage(self, name, total=None):
+            seen[name] = self.own = []
+            return super().stage(name, total)
+
+        def tokens(self, done, expected):
+            self.own.append((done, expected))
+
+    seen = {}
+    study = Study(tmp_path, **small | {"train": 40}, batch_rows=8, progress=Recording())
+    study.branch(study.traces("train")[0], 3, rollouts=40)
+    for name in "Sampling responses", "Branching":
+        (_, halfway), (total, _) = seen[name][len(seen[name]) // 2], seen[name][-1]
+        assert halfway == pytest.approx(total, rel=0.12), name
 
 
 def test_a_log_gets_lines_while_nothing_finishes(monkeypatch, capsys):
