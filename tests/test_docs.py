@@ -125,7 +125,7 @@ def early_to_late(shown, names):
 
 
 def doubt_each_step(shown, names):
-    for row, branch in zip(shown[0], names["doubted"].values(), strict=True):
+    for row, branch in zip(shown[0], names["doubted"], strict=True):
         assert all(one.sentences[row["step"]].startswith(" Wait.") for one in branch.responses)
         grades = [one.grade for one in branch.responses if one.grade is not None]
         assert row["rate"] == (pytest.approx(np.mean(grades)) if grades else None)
