@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
@@ -197,7 +198,7 @@ class Reach:
     toward: Sequence[Trace]
     away: Sequence[Trace]
 
-    @property
+    @cached_property
     def by_prompt(self) -> pd.Series:
         toward, away = (
             pd.Series(*_values(traces)).groupby(level=0).mean()

@@ -172,14 +172,13 @@ class Work:
     def steered(
         self,
         policies: Sequence["Policy"],
-        prompts: str | Sequence[Prompt],
+        split: str,
         responses: int,
         stage: str = "Steering",
     ) -> list[list[Trace]]:
-        """Each policy's responses to a split or to some prompts, by the same seeds and grader."""
-        asked = self.run.prompts(prompts) if isinstance(prompts, str) else prompts
+        """Each policy's responses to a split, by the same seeds and grader."""
         # By prompt, so that the arms share its computation.
-        pairs = [(policy, prompt) for prompt in asked for policy in policies]
+        pairs = [(policy, prompt) for prompt in self.run.prompts(split) for policy in policies]
         found = self.drawn(pairs, responses, stage)
         return [list(chain(*found[place :: len(policies)])) for place in range(len(policies))]
 
