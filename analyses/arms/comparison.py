@@ -14,6 +14,7 @@ from interp.behaviors import repetition
 from interp.stats.intervals import (
     Estimate,
     cluster_draws,
+    lead_interval,
     mean_interval,
     paired_difference,
     summarise_draws,
@@ -224,10 +225,7 @@ def lead_rows(methods: Sequence[Reach], prompts: Prompts) -> list[dict[str, Any]
         if (one.toward, one.away) == (other.toward, other.away):  # one policy under two names
             lead = Estimate(0.0, 0.0, 0.0)
         elif len(leads):
-            owners, groups = pd.factorize(pd.Index([prompts[p].group or p for p in leads.index]))
-            draws = cluster_draws(len(groups))
-            means = draws @ np.bincount(owners, leads) / (draws @ np.bincount(owners))
-            lead = summarise_draws(means, len(groups), (-2, 2))
+            lead = lead_interval(leads, [prompts[p].group or p for p in leads.index])
         rows.append({"method": one.method, "against": other.method, **lead.columns("lead")})
     return rows
 

@@ -44,12 +44,12 @@ def mean_interval(
     found = _cluster_mean(means, (0, 1) if rate else UNBOUNDED, seed)
     if not rate or found.value is None or found.se is None:
         return found
-    # Wilson's interval at the effective sample size, which stays honest near 0 and 1.
+    # Korn and Graubard's: the exact binomial interval at the effective sample size.
+    clusters = means["group"].nunique()
     size = found.value * (1 - found.value) / found.se**2
-    spread = _t_quantile(means["group"].nunique()) ** 2 / size
-    centre = (found.value + spread / 2) / (1 + spread)
-    half = np.sqrt(spread * found.value * (1 - found.value) + spread**2 / 4) / (1 + spread)
-    return found._replace(low=float(max(centre - half, 0)), high=float(min(centre + half, 1)))
+    size *= (special.ndtri(1 - TAIL) / _t_quantile(clusters)) ** 2
+    low, high = map(float, binomial_bounds(found.value * size, size))
+    return _widened(found._replace(low=low, high=high), _unseen(found.value, clusters, (0, 1)))
 
 
 def paired_difference(
@@ -65,8 +65,58 @@ def paired_difference(
     """First arm less other arm, over the prompts graded in both. `groups` goes with `prompts`."""
     first = _prompt_means(values, prompts, groups, rate)
     other = _prompt_means(other_values, other_prompts, None, rate)["value"]
-    differences = first.assign(value=first["value"] - other.reindex(first.index)).dropna()
-    return _cluster_mean(differences, (-1, 1) if rate else UNBOUNDED, seed)
+    both = first.assign(other=other.reindex(first.index)).dropna()
+    differences = both.assign(value=both["value"] - both["other"])
+    found = _cluster_mean(differences, (-1, 1) if rate else UNBOUNDED, seed)
+    if not rate or found.value is None or found.low is None:
+        return found
+    if np.isin(np.asarray(values, dtype=float), (0, 1)).any():  # a grade flips whole, or not at all
+        found = _widened(found, _unseen(found.value, both["group"].nunique(), (-1, 1)))
+    return _widened(found, _newcombe(both, seed))
+
+
+def _newcombe(both: pd.DataFrame, seed: int) -> tuple[float, float]:
+    """A difference's bounds from the two rates' own, which know that they are near 0 or 1."""
+    (ours, our_low, our_high), (theirs, their_low, their_high) = np.array(
+        [
+            mean_interval(both[name], both.index, both["group"], rate=True, seed=seed)[:3]
+            for name in ("value", "other")
+        ]
+    )
+    (our_variance, covariance), (_, their_variance) = np.cov(both["value"], both["other"])
+    correlation = np.clip(covariance / np.sqrt(our_variance * their_variance + 1e-24), 0, 1)
+
+    def margin(one: float, other: float) -> float:
+        return np.sqrt((one - other) ** 2 + 2 * (1 - correlation) * one * other)
+
+    low = ours - theirs - margin(ours - our_low, their_high - theirs)
+    high = ours - theirs + margin(our_high - ours, theirs - their_low)
+    # No difference is larger than its first rate, so neither is its floor.
+    return max(min(low, our_low), -1), min(max(high, -their_low), 1)
+
+
+def lead_interval(leads: ArrayLike, groups: ArrayLike) -> Estimate:
+    """The mean over prompts of one spread less another."""
+    means = pd.DataFrame({"value": np.asarray(leads), "group": np.asarray(groups)})
+    found = _cluster_mean(means, (-2, 2), seed=0)
+    if found.value is None or found.low is None:
+        return found
+    one_flip = max(found.value - 1, -2), min(found.value + 1, 2)
+    return _widened(found, _unseen(found.value, means["group"].nunique(), one_flip))
+
+
+def _unseen(value: float, clusters: int, bounds: tuple[float, float]) -> tuple[float, float]:
+    """The mean, if as many clusters as could have gone unseen lay at either bound.
+
+    Resampling knows only the clusters that it saw, and near a bound those may all be alike.
+    """
+    share = 1 - TAIL ** (1 / clusters)
+    return value + share * (bounds[0] - value), value + share * (bounds[1] - value)
+
+
+def _widened(found: Estimate, bounds: tuple[float, float]) -> Estimate:
+    ends = np.array([found.low, found.high, *bounds], dtype=float)
+    return found._replace(low=float(ends.min()), high=float(ends.max()))
 
 
 def binomial_interval(total: float, count: float) -> Estimate:
@@ -115,11 +165,9 @@ def summarise_draws(
         return Estimate(value)
     se = float(resampled.std() * np.sqrt(clusters / (clusters - 1)))
     if se <= 1e-9 * max(1, abs(value)):
-        # Every cluster agrees. A share this large of others could still have gone unseen.
-        unseen = 1 - TAIL ** (1 / clusters)
-        if not np.isfinite(bounds).all():
+        if not np.isfinite(bounds).all():  # every cluster agrees
             return Estimate(value)
-        return Estimate(value, *(value + unseen * (bound - value) for bound in bounds))
+        return Estimate(value, *_unseen(value, clusters, bounds))
     # Percentiles follow skew but are too narrow for few clusters; Student's t is the reverse.
     low, high = np.quantile(resampled, [TAIL, 1 - TAIL])
     margin = _t_quantile(clusters) * se

@@ -1,8 +1,9 @@
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binom, binomtest
 
 from interp.errors import ForelensError
 from interp.stats import intervals
@@ -45,7 +46,8 @@ def test_coverage_with_few_skewed_clusters():
     found = [
         mean_interval(rng.binomial(8, rng.beta(0.4, 1.6, 8)) / 8, range(8)) for _ in range(200)
     ]
-    assert 0.9 <= np.mean([each.low <= 0.2 <= each.high for each in found]) < 1
+    assert np.mean([each.low <= 0.2 <= each.high for each in found]) >= 0.94
+    assert np.mean([each.high - each.low for each in found]) < 0.6
 
 
 def test_pairing_is_by_prompt_and_removes_what_prompts_share():
@@ -53,7 +55,25 @@ def test_pairing_is_by_prompt_and_removes_what_prompts_share():
     shared, prompts = rng.random(30) * 0.7, np.arange(30)
     raised = shared + 0.1 + 0.01 * rng.random(30)
     found = paired_difference(raised, prompts, shared[:0:-1], prompts[:0:-1])
-    assert 0.1 < found.low < found.value < found.high < 0.11
+    assert 0.08 < found.low < found.value < found.high < 0.13
+
+
+@pytest.mark.parametrize("prompts", [12, 24, 40])
+def test_rates_and_spreads_near_their_bounds_are_covered(prompts):
+    """Exactly, over every count of single responses."""
+    ids = np.arange(prompts)
+    rates = [mean_interval(ids < ones, ids) for ones in range(prompts + 1)]
+    spreads = [paired_difference(ids < ones, ids, ids < 0, ids) for ones in range(prompts + 1)]
+    assert all(spread.low <= rate.low for spread, rate in zip(spreads, rates, strict=True))
+    for found, truth in product((rates, spreads), np.linspace(0.002, 0.998, 200)):
+        held = [one.low <= truth <= one.high for one in found]
+        assert binom.pmf(range(prompts + 1), prompts, truth) @ held >= 0.94
+
+
+def test_rare_prompts_with_high_odds_are_allowed_for():
+    rng = np.random.default_rng(0)
+    found = [mean_interval(rng.beta(0.02, 0.98, 24), range(24)) for _ in range(100)]
+    assert np.mean([each.low <= 0.02 <= each.high for each in found]) >= 0.94
 
 
 @pytest.mark.parametrize("ones", [0, 3, 10])
