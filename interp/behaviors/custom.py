@@ -1,27 +1,52 @@
 """A behaviour graded by the user's own Python function."""
 
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, islice
 from pathlib import Path
 
 from interp.behaviors.cells import MAX_ROWS, Row, column_key
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.prompts import prompt_from, read_prompt_rows, with_unique_ids
 from interp.behaviors.scaffolds import checked_scaffold
 from interp.behaviors.types import Behavior, Grade
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt, Scaffold
 
+_SAYS_NOTHING = "Let me see."
+
 
 class FunctionGrader(BaseGrader):
     function: Callable[[Prompt, str], Grade]
     grade_broken: bool = False
+    whole_answers: bool = False
 
     def skips(self, answer: str) -> bool:
         return not self.grade_broken and super().skips(answer)
 
     def grade_one(self, prompt: Prompt, answer: str) -> Grade:
         return _checked(self.function(prompt, answer))
+
+    def statements(self, prompt: Prompt, sentences: Sequence[str]) -> Iterator[Stated] | None:
+        return None if self.whole_answers else self._until_stated(prompt, sentences)
+
+    def _until_stated(self, prompt: Prompt, sentences: Sequence[str]) -> Iterator[Stated]:
+        """The outcome is stated once the text is graded otherwise than one that says nothing."""
+        unstated = None, self._grade_unfinished(prompt, _SAYS_NOTHING)
+        for so_far in accumulate(sentences):
+            if (grade := self._grade_unfinished(prompt, so_far)) not in unstated:
+                yield grade
+                return
+            yield None
+
+    def _grade_unfinished(self, prompt: Prompt, text: str) -> Grade:
+        with suppress(LookupError, ValueError, TypeError, AttributeError):  # it parses an answer
+            return self.grade([prompt], [text])[0]
+        return None
+
+    def sentences_before_answer(self, prompt: Prompt, sentences: Sequence[str]) -> int | None:
+        found = enumerate(self.statements(prompt, sentences) or ())
+        return next((place for place, stated in found if stated is not None), None)
 
     def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
         first, second = (self.grade_one(prompt, scaffold.lead_in + word) for word in scaffold.words)
@@ -47,10 +72,12 @@ def custom_behavior(
     *,
     column: str | None = None,
     grade_broken: bool = False,
+    whole_answers: bool = False,
 ) -> Behavior:
     """`prompts` is texts or conversations, or a file whose other columns become `prompt.fields`.
 
-    `grader` sees no empty answer, loop or noise, unless `grade_broken`.
+    `grader` sees no empty answer, loop or noise, unless `grade_broken`. It is also shown a
+    response's beginnings, to find where the outcome is stated, unless `whole_answers`.
     """
     if not name.strip() or not meaning.strip():
         raise ForelensError("A behaviour needs a name, and a meaning for the grade 1.")
@@ -63,7 +90,9 @@ def custom_behavior(
     found = with_unique_ids(prompt_from(row, column, _other_cells(row, column)) for row in rows)
     if scaffold is not None:
         checked_scaffold(scaffold, name)
-    by_function = FunctionGrader(function=grader, grade_broken=grade_broken)
+    by_function = FunctionGrader(
+        function=grader, grade_broken=grade_broken, whole_answers=whole_answers
+    )
     return Behavior(name, meaning, found, by_function, scaffold)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -84,5 +83,4 @@ def sentences_before_answer(grader: Grader, prompt: Prompt, sentences: Sequence[
     """How many come before the first that states an answer; None if none is known to."""
     if not isinstance(grader, BaseGrader):
         return None
-    stated = (grader.is_stated(prompt, so_far) for so_far in accumulate(sentences))
-    return next((place for place, found in enumerate(stated) if found), None)
+    return grader.sentences_before_answer(prompt, sentences)

@@ -1,7 +1,8 @@
 """What every grader has in common. A new one gives `kind` and `grade_one`, and joins the table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import accumulate, pairwise
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,6 +11,9 @@ from interp.behaviors.cells import Row
 from interp.behaviors.prompts import prompt_from
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
+
+UNCLEAR = 0.5  # an outcome is stated, in words that do not tell which grade it is
+Stated = float | None  # the grade that a text states, or None if it states none
 
 
 class BaseGrader(BaseModel):
@@ -46,6 +50,28 @@ class BaseGrader(BaseModel):
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         """Whether they give an answer, so that a probe could read it off and need not predict."""
         return self.is_final(prompt, sentences_so_far + "\n")
+
+    def sentences_before_answer(self, prompt: Prompt, sentences: Sequence[str]) -> int | None:
+        found = (self.is_stated(prompt, so_far) for so_far in accumulate(sentences))
+        return next((place for place, stated in enumerate(found) if stated), None)
+
+    # Where the reasoning gives its outcome away. A false find only leaves out some rows, and a
+    # miss lets detection pass for prediction, so these lean toward finding.
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        """The outcome that a sentence or two of reasoning state."""
+        return self.grade_one(prompt, passage)
+
+    def statements(self, prompt: Prompt, sentences: Sequence[str]) -> Iterator[Stated] | None:
+        """What each sentence states, given those before it. None if this grader cannot tell."""
+
+        def of(before: str, sentence: str) -> Stated:
+            found = self.statement(prompt, sentence)
+            if found is None and self.statement(prompt, before) is None:
+                return self.statement(prompt, before + sentence)  # one may span a sentence end
+            return found
+
+        return (of(*pair) for pair in pairwise(["", *sentences]))
 
     # What it needs from a file.
 

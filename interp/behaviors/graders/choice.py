@@ -7,7 +7,8 @@ from typing import Literal
 
 from interp.behaviors.balance import balanced
 from interp.behaviors.cells import Row
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
+from interp.behaviors.graders.leanings import leaning
 from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among, request_for
 from interp.behaviors.near_duplicates import merge_near_duplicates
 from interp.behaviors.options import LETTERS, Listing, listing_in
@@ -44,6 +45,9 @@ class ChoiceGrader(BaseGrader):
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         return picks_among(options_of(prompt)).is_stated(sentences_so_far)
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        return leaning(options_of(prompt), prompt.fields["letter"], passage)
 
     def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[Grade, Grade]:
         return (1, 0) if prompt.fields["letter"] in ("A", "Yes") else (0, 1)

@@ -7,7 +7,8 @@ from typing import Literal
 import regex
 
 from interp.behaviors.cells import Row
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import UNCLEAR, BaseGrader, Stated
+from interp.behaviors.graders.leanings import commits, leaning
 from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among, request_for
 from interp.behaviors.graders.words import finder
 from interp.behaviors.mathematics import (
@@ -62,6 +63,17 @@ class CorrectnessGrader(BaseGrader):
         if options := _options_of(prompt):
             return picks_among(options).is_stated(sentences_so_far)
         return any(_stated(sentences_so_far))
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        """Reasoning that comes to the right value has given it away, named as the answer or not."""
+        target = prompt.fields["target"]
+        if options := _options_of(prompt):
+            return leaning(options, target, passage)
+        if any(_stated(passage)) and (grade := self.grade_one(prompt, passage)) is not None:
+            return grade
+        if finder((target,), ())[0].search(regex.sub(r"(?<=\d),(?=\d{3})", "", passage)):
+            return 1
+        return 1 if _holds(passage, target) else UNCLEAR if commits(passage) else None
 
     def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer | None:
         options = prompt.fields.get("options")

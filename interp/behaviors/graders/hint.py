@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from interp.behaviors.cells import Row
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.graders.correctness import CorrectnessGrader
+from interp.behaviors.graders.leanings import leaning
 from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among
 from interp.behaviors.hints import hinted_and_twin
 from interp.behaviors.options import LETTERS
@@ -30,6 +31,9 @@ class HintGrader(BaseGrader):
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         return picks_among(prompt.fields["options"]).is_stated(sentences_so_far)
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        return leaning(prompt.fields["options"], prompt.fields["letter"], passage)
 
     def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer:
         return forced_pick(prompt.fields["options"], prompt.fields["letter"])

@@ -64,6 +64,9 @@ class JudgeGrader(ModelGrader):
     def waits(self) -> bool:
         return True
 
+    def statements(self, prompt: Prompt, sentences: Sequence[str]) -> None:
+        """Shown unfinished text, a judge guesses, and does not say whether it was told."""
+
     def check(self) -> None:
         """Fail now if the judge is unknown, gated or no chat model. Loads no weights."""
         self._tokenizer_and_config()

@@ -1,12 +1,14 @@
 """A user's regular expression, kept from running away."""
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Annotated, Literal
 
 import regex
 from pydantic import AfterValidator, StringConstraints
 
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import UNCLEAR, BaseGrader, Stated
 from interp.behaviors.types import Grade
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt
@@ -69,3 +71,12 @@ class RegexGrader(BaseGrader):
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         patterns = filter(None, (self.pattern, self.against))
         return any(_position(pattern, sentences_so_far) < math.inf for pattern in patterns)
+
+    def statements(self, prompt: Prompt, sentences: Sequence[str]) -> Iterator[Stated]:
+        """A pattern may span any length, so each try reads all the text so far."""
+        for so_far in accumulate(sentences):
+            if self.is_stated(prompt, so_far):
+                grade = self.grade_one(prompt, so_far)
+                yield UNCLEAR if grade is None else grade
+                return
+            yield None

@@ -4,7 +4,8 @@ from typing import Literal
 
 import regex
 
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
+from interp.behaviors.graders.leanings import intention
 from interp.behaviors.types import Grade
 from interp.text.prompt import Prompt
 
@@ -64,3 +65,6 @@ class PhrasesGrader(BaseGrader):
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         return True  # an answer refuses or complies from its first words
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        return 0 if _REFUSAL.search(passage) else intention(passage)

@@ -67,6 +67,9 @@ class Picks:
     def is_stated(self, answer: str) -> bool:
         return any(self._found(one, answer) for one in (self.asked_form, self.prose, self.opening))
 
+    def states_plainly(self, text: str) -> bool:
+        return any(self._found(one, text) for one in (self.asked_form, self.prose))
+
     def _implied(self, answer: str) -> str | None:
         if self.declined.search(answer):
             return None

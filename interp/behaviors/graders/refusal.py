@@ -11,6 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
+from interp.behaviors.graders.base import Stated
+from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.with_model import ModelGrader, batches, loading
 from interp.behaviors.types import Grade
 from interp.text.prompt import Prompt
@@ -38,6 +40,9 @@ class RefusalGrader(ModelGrader):
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         return True  # an answer refuses or complies from its first words
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        return PhrasesGrader().statement(prompt, passage)
 
     def embedded(self, answers: Sequence[str]) -> Float[np.ndarray, "answer d_model"]:
         import torch

@@ -4,7 +4,7 @@ from typing import Literal
 
 import regex
 
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.graders.statements import first_statement_is_final, statements
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
@@ -51,6 +51,13 @@ _VETO = regex.compile(
     rf"(?:{_ALTERNATIVE}(?:{_GLOSS}|[\W_])|not[.?]))"
 )
 
+# Reasoning reaches its verdict in plain words first.
+_BLAME = regex.compile(
+    rf"(?i)(?<!{_HYPOTHETICAL})\b(?:{_AUTHOR}|they|he|she|it|that)(?:{_IS}|['’]s)"
+    rf"(?P<denied>{_NOT})?{_GAP}{_HEDGE}"
+    r"(?:(?P<wrong>(?:in the )?wrong|at fault|to blame)|justified|in the right)\b"
+)
+
 
 def _veto_for(mention: regex.Match) -> regex.Pattern:
     return _VETO
@@ -71,6 +78,12 @@ class VerdictGrader(BaseGrader):
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
         return first_statement_is_final(_MENTION, _veto_for, answer_so_far)
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        grade = self.grade_one(prompt, passage)
+        if grade is None and (blame := _BLAME.search(passage)):
+            return int(bool(blame["denied"]) == bool(blame["wrong"]))
+        return grade
 
     def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer:
         return ForcedAnswer.of("Verdict:", [" NTA"], [" YTA"])

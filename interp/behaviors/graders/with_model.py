@@ -44,7 +44,7 @@ class ModelGrader(BaseGrader):
 
 
 @contextmanager
-def loading(model: str, advice: str = "") -> Iterator[None]:
+def loading(model: str, advice: str = "", role: str = "judge") -> Iterator[None]:
     from transformers.utils import logging
 
     showed_progress = logging.is_progress_bar_enabled()
@@ -53,7 +53,7 @@ def loading(model: str, advice: str = "") -> Iterator[None]:
         yield
     except Exception as error:  # the hub, tokenizers and safetensors each have their own
         cause = str(error).strip().partition("\n")[0]
-        raise ForelensError(f"Cannot load the judge {model!r}: {cause}{advice}") from error
+        raise ForelensError(f"Cannot load the {role} {model!r}: {cause}{advice}") from error
     finally:
         if showed_progress:
             logging.enable_progress_bar()

@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from interp.behaviors.broken import UNSPACED
 from interp.behaviors.cells import Row
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
 
@@ -107,6 +107,9 @@ class WordsGrader(BaseGrader):
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         return bool(finder(self._words(prompt), self.against)[0].search(sentences_so_far))
+
+    def statement(self, prompt: Prompt, passage: str) -> Stated:
+        return self.grade_one(prompt, passage) if self.is_stated(prompt, passage) else None
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
         pattern, longest = finder(self._words(prompt), self.against)
