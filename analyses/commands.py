@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 
+from analyses.arms.table import arms_of
 from analyses.export import Report
 from analyses.report.findings import find
 from analyses.report.side_by_side import side_by_side
@@ -95,6 +96,8 @@ class Commands:
 
     def steer(self, dir: str, gguf: str | None = None, **options: Any) -> None:
         study = self._study(dir, options)
+        if gguf and "vector" not in (arm.name for arm in arms_of(study.settings)):
+            raise ForelensError("--gguf exports the vector, so add it to --arms.")
         row = find(study.steer()["steering"], method="vector", direction="toward") or {}
         if gguf:
             study.vector(row["layer"]).save_gguf(gguf, row["multiplier"])

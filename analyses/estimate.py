@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import lognorm
 
-from analyses.arms.cost import Lengths, steering_tokens
+from analyses.arms.cost import Lengths, asked_tokens, steering_tokens
 from analyses.run.layers import cached_taps, sae_layers
 from analyses.run.prefixes import whole_responses
 from analyses.run.run import Run, holds_run
@@ -163,9 +163,10 @@ def _costs(
     asked = sum(_responses(settings, split) for split in SPLITS if settings.forces(split))
     for_saes = min(settings.sae_tokens, _responses(settings, "train") * length)
     blocks = 0 if settings.sae else (max(sae_layers(settings, depth)) + 1) / depth
+    pooling = lengths.sentences * lengths.reasoning / length * asked_tokens(settings)
     steering = steering_tokens(settings, lengths)
     return {
-        "responses": (responses * length, prompts * prompt),
+        "responses": (responses * length, prompts * prompt + responses * pooling),
         "rollouts": (futures * length, resampled * (prompt + length)),
         "forced answers": (0, asked * forcing),
         "features": (0, for_saes * blocks),

@@ -18,7 +18,7 @@ _LATEX_COLUMNS = {
     "hints": "style questions hinted unhinted raised raised_low raised_high mentioned",
     "audit": "method direction predicted clean measured gap gap_low gap_high",
     "probes": "kind target architecture layer part mae mae_low mae_high accuracy auroc",
-    "baselines": "baseline part mae mae_low mae_high accuracy auroc",
+    "baselines": "baseline part mae mae_low mae_high accuracy auroc outcome_brier outcome_r",
     "differences": "architecture layer part mae mae_low mae_high",
     "geometry": "layer prediction_detection prediction_vector detection_vector",
     "features": "layer target rank feature correlation sentences",

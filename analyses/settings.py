@@ -98,8 +98,15 @@ class Settings(BaseModel):
     hook: Literal["resid_post", "attn_out", "mlp_out"] = _setting(
         "resid_post", "probes", "where in each layer probes and SAEs read"
     )
-    pool: Literal["last", "mean", "running", "both"] = _setting(
-        "both", "probes", "what a probe reads of the sentences so far"
+    pool: Literal["last", "mean", "running", "both", "asked", "asked-both"] = _setting(
+        "asked-both", "probes", "what a probe reads of the sentences so far"
+    )
+    ask: str | None = _setting(
+        None,
+        "probes",
+        "a question for an asked pool to read after; default: close the reasoning",
+        min_length=1,
+        max_length=1000,
     )
     layers: tuple[Layer, ...] | Literal["all"] | None = _setting(
         None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced"
@@ -141,7 +148,9 @@ class Settings(BaseModel):
     sweep_responses: int = _setting(
         2, "steering", "the same for validation prompts", ge=1, le=10**4
     )
-    arms: tuple[str, ...] = _setting((), "steering", "more arms and checks")
+    arms: tuple[str, ...] = _setting(
+        (), "steering", "more arms and checks; naming a usual arm leaves out the other usual ones"
+    )
     targets: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = _setting(
         (), "steering", "rates for FPCG to aim at, such as 0.3"
     )

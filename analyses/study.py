@@ -11,7 +11,7 @@ from analyses.arms import stage as arms
 from analyses.arms.table import check_arms
 from analyses.export import Report
 from analyses.probes import stage as probing
-from analyses.report.probe_findings import about_baselines, reads_reasoning
+from analyses.report.probe_findings import steering_warning
 from analyses.run.importers.transcripts import Transcripts, read_transcripts
 from analyses.run.results import Values
 from analyses.sentences.branching import Branched
@@ -22,6 +22,7 @@ from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from interp.activations import Activations
 from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.engine.forced import Question
 from interp.probing.probes import Probe
 from interp.trace import Trace
 from steering import FPCG, Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
@@ -66,9 +67,13 @@ class Study:
         *,
         hook: str | None = None,
         pool: str = "last",
+        ask: str | None = None,
     ) -> Activations:
-        """Labelled, for each sentence, and read when asked for; by default at the study's hook."""
-        return labelled.activations(self.work, split, layers, hook, pool)
+        """Labelled, for each sentence, and read when asked for; by default at the study's hook.
+
+        A pool that asks puts the study's question, unless `ask` gives another, or "" for none.
+        """
+        return labelled.activations(self.work, split, layers, hook, pool, ask)
 
     def vector(self, layer: int) -> Vector:
         """The difference in means over the training responses' answer tokens."""
@@ -136,9 +141,7 @@ class Study:
         """One response as it is written; by default the study's probe only watches it."""
         asked = Prompt("", prompt) if isinstance(prompt, str) else Prompt.from_messages(prompt)
         asked = replace(asked, id="", system=asked.system or self._system)
-        # Where a prompt's own fields say which answer is 1, only the run's prompts can be forced.
-        known = next((p for p in self.all_prompts.values() if p.messages == asked.messages), None)
-        gradable = known or (None if self.prompts("train")[0].fields else asked)
+        gradable = self._gradable(asked)
         policy, worker = policy or self.reader(), self.work.local_worker
         return generate(
             worker.model,
@@ -157,8 +160,18 @@ class Study:
         probe, worker = probe or self.chosen_probe(), self.work.local_worker
         check_reader(probe, run.model.id)
         sampled = ((run.all_prompts[trace.prompt], trace) for trace in run.stored("traces"))
-        scaffold = worker.behavior.scaffold
-        return score(read, probe, worker.engine, worker.chat, scaffold=scaffold, sampled=sampled)
+
+        def question(prompt: Prompt) -> Question | None:
+            gradable = self._gradable(prompt)
+            return worker.task(gradable).question if gradable else None
+
+        known = {"scaffold": worker.behavior.scaffold, "sampled": sampled, "question": question}
+        return score(read, probe, worker.engine, worker.chat, **known)  # type: ignore[arg-type]
+
+    def _gradable(self, asked: Prompt) -> Prompt | None:
+        """Where a prompt's own fields say which answer is 1, only the run's can be forced."""
+        known = next((p for p in self.all_prompts.values() if p.messages == asked.messages), None)
+        return known or (None if self.prompts("train")[0].fields else asked)
 
     @property
     def _system(self) -> str | None:
@@ -185,8 +198,8 @@ class Study:
         work = self.work
         if self.settings.probe in ("linear", "mlp") and not work.run.has_other_results("steering"):
             self.probe()
-            if reads_reasoning(data := work.undamaged(self.report).data) is False:
-                work.progress.note(about_baselines(data))
+            if warning := steering_warning(work.undamaged(self.report).data):
+                work.progress.note(warning)
         return arms.steer(work)
 
     def run(self) -> Report:

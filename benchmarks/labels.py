@@ -1,21 +1,18 @@
 """Which labels give the best probe for the tokens that they cost?
 
-    python benchmarks/labels.py screen runs/labels 22  # every recipe, on a small model
-    python benchmarks/labels.py confirm RUN LAYER      # those that need no rollouts, on your run
+python benchmarks/labels.py DIR LAYER
 
-`screen` has SmolLM2 reason for eight sentences under a scaffold, and hides the odds of its answer
-from all recipes but one. It scores on resampled validation prefixes. `confirm` cross-validates over
-a run's training and validation prompts, against outcomes. Neither reads the test split.
+SmolLM2 reasons for eight sentences under a scaffold, and the odds of its answer are hidden from all
+recipes but one. Each is scored on resampled validation prefixes, and the test split is never read.
 """
 
-import argparse
+import sys
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
-import torch
 
 from analyses import Study
 from analyses.probes.sweep import in_memory
@@ -23,20 +20,19 @@ from analyses.run.prefixes import inner_steps
 from analyses.terminal.bars import Bars
 from analyses.work.quiet import silence_libraries
 from interp import fit_probe, load_behavior
-from interp.probing.labels import forced_returns, label_rows
-from interp.stats.rows import in_part, response_ids
+from interp.probing.labels import forced_returns, with_labels
+from interp.stats.rows import response_ids
 from interp.stats.scores import Scorer
 
-BUDGETS = (12_000, 36_000)
-CARRIES = (0, 0.5, 0.8, 0.9)
-POOLS = ("last", "running", "both")
+BUDGET = 36_000
+POOLS = ("last", "both")
 PAPERS_ROLLOUTS = 10
 TOKENS_TO_FORCE = 4  # the scaffold's lead-in and one word
-REPEATS, FOLDS = 3, 5
+REPEATS = 3
 
 
 def labelled(train, way, **columns):
-    return replace(train, rows=label_rows(train.rows.assign(**columns), way))
+    return with_labels(replace(train, rows=train.rows.assign(**columns)), way)
 
 
 def outcomes(train, layer):
@@ -48,8 +44,12 @@ def answer_odds(train, layer):
     return labelled(train, "outcome", outcome=last_forced)
 
 
-def forced(train, layer, carry):
-    return labelled(train, "outcome", outcome=forced_returns(train.rows, carry))
+def forced(train, layer):
+    return labelled(train, "forced")
+
+
+def evenly_blended(train, layer):
+    return labelled(train, "outcome", outcome=forced_returns(train.rows, 0.5))
 
 
 def bootstrapped(train, layer):
@@ -61,7 +61,8 @@ def bootstrapped(train, layer):
 WITHOUT_ROLLOUTS = {
     "outcome": outcomes,
     "odds at the answer": answer_odds,
-    **{f"forced, carry {carry}": partial(forced, carry=carry) for carry in CARRIES},
+    "forced": forced,
+    "forced, at a fixed carry of 0.5": evenly_blended,
     "bootstrapped": bootstrapped,
 }
 
@@ -115,7 +116,7 @@ def screen(folder, layer):
     behavior = replace(behavior, scaffold=replace(behavior.scaffold, sentences=8))
     sizes = {"train": 72, "responses": 4, "val": 12, "test": 1, "rollouts": 3, "layers": layer}
     model, bars = "HuggingFaceTB/SmolLM2-135M-Instruct", Bars()
-    study = Study(folder, model, behavior, sentence_cap=24, labels="forced", progress=bars, **sizes)
+    study = Study(folder, model, behavior, sentence_cap=24, pool="last", progress=bars, **sizes)
     train = in_memory(study.activations("train", [layer]), layer)
     train = replace(train, rows=train.rows.assign(outcome=train.rows["grade"]))
     judge = Study(folder, study.model, labels="resampled", cuts=4, progress=bars)
@@ -137,50 +138,16 @@ def screen(folder, layer):
             yield name, partial(labelled, rows_of(train, *drawn), way)
 
     traces, scorer = sorted(study.traces("train"), key=lambda t: t.response), Scorer(val.rows)
-    for budget in BUDGETS:
-        for (name, make), pool in product(designs(traces, budget), POOLS):
-            own = make().pooled(pool)
-            # With no validation set of its own, since that would be a cost too.
-            fits = [fit_probe(own, layer, seed=seed).predict(val) for seed in range(REPEATS)]
-            [row] = scorer.score(fits, ["reasoning"])
-            kept = {name: row[name] for name in row if name.startswith(("mae", "within_prompt_r"))}
-            yield {"tokens": budget, "labels": name, "pool": pool, **kept}
+    for (name, make), pool in product(designs(traces, BUDGET), POOLS):
+        own = make().pooled(pool)
+        # With no validation set of its own, since that would be a cost too.
+        fits = [fit_probe(own, layer, seed=seed).predict(val) for seed in range(REPEATS)]
+        [row] = scorer.score(fits, ["reasoning"])
+        kept = {name: row[name] for name in row if name.startswith("within_prompt_r")}
+        yield {"labels": name, "pool": pool, **kept}
     bars.close()
 
 
-def confirm(folder, layer):
-    study = Study(folder)
-    splits = [study.activations(split, [layer]) for split in ("train", "val")]
-    values = torch.cat([split.layer(layer) for split in splits])
-    rows = pd.concat([split.rows for split in splits], ignore_index=True)
-    every = replace(splits[0], rows=rows, read=lambda _: values)
-    folds = pd.factorize(rows["group"], sort=True)[0] % FOLDS
-    scorer = Scorer(rows)
-
-    def scores(name, pool, predicted):
-        late, whole = scorer.score(predicted, ["late", "reasoning"])
-        kept = {f"late_{name}": late[name] for name in late if name.startswith("outcome_r")}
-        return {"labels": name, "pool": pool, "brier": whole["outcome_brier"], **kept}
-
-    for (name, recipe), pool in product(WITHOUT_ROLLOUTS.items(), POOLS):
-        predicted = np.empty(len(rows))
-        for fold in range(FOLDS):
-            probe = fit_probe(recipe(every.select(folds != fold).pooled(pool), layer), layer)
-            predicted[folds == fold] = probe.predict(every.select(folds == fold))
-        yield scores(name, pool, predicted)
-    base_rate = rows["outcome"][in_part(rows, "reasoning")].mean()
-    yield scores("the base rate", "", np.full(len(rows), base_rate))
-    yield scores("the forced answer itself", "", rows["forced"].ffill().to_numpy())
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("what", choices=["screen", "confirm"])
-    parser.add_argument("folder")
-    parser.add_argument("layer", type=int)
-    options = parser.parse_args()
     silence_libraries()
-    found = {"screen": screen, "confirm": confirm}[options.what](options.folder, options.layer)
-    print(pd.DataFrame(found).round(3).to_string(index=False))
+    print(pd.DataFrame(screen(sys.argv[1], int(sys.argv[2]))).round(2).to_string(index=False))

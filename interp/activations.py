@@ -13,7 +13,7 @@ from torch import Tensor
 from interp.errors import ForelensError, unknown
 from interp.pools import get_pool, pool_rows
 from interp.site import ModelId, Site, Tap
-from interp.stats.rows import in_part
+from interp.stats.rows import in_part, response_ids
 from interp.stats.scores import Scorer
 
 
@@ -53,6 +53,8 @@ class Activations:
     exact           whether their mean is free of noise
     grade           the response's drawn grade; NaN if ungradable
     outcome         the response's own grade (its odds under a scaffold); NaN if ungradable
+    stated          the latest outcome that the prefix has stated; 0.5 if unclear, NaN if none
+    unstated        whether it comes before the answer and has stated none
     forced          the forced answer: the odds of grade 1 if the reasoning stopped here, or NaN
     label, weight   what a probe is fitted to or scored against; NaN and 0 where there is none
     """
@@ -63,6 +65,8 @@ class Activations:
     read: Callable[[Tap], Float[Tensor, "stored d_model"]]  # before any selection or pool
     pool: str = "last"
     hook: str = "resid_post"
+    ask: str | None = None  # the question of a pool that asks
+    labels: str | None = None  # the way in which the rows were labelled
     _selection: _Selection | None = None
 
     def __len__(self) -> int:
@@ -75,16 +79,27 @@ class Activations:
         """One layer, in float32."""
         if layer not in self.layers:
             raise ForelensError(f"Layer {layer} is not among these layers: {list(self.layers)}.")
-        ends = self.read(get_pool(self.pool).tap(layer, self.hook)).float()
+        ends = self.read(get_pool(self.pool).tap(layer, self.hook, self.ask)).float()
         if self._selection is None:
             return pool_rows(self.pool, ends, self.rows["step"].to_numpy())
         steps, kept = self._selection
         return pool_rows(self.pool, ends, steps)[torch.from_numpy(kept)]
 
-    def pooled(self, pool: str) -> "Activations":
-        """The same rows under another pool: `last`, `mean`, `running` or `both`."""
+    def pooled(self, pool: str, ask: str | None = None) -> "Activations":
+        """The same rows under another of `POOLS`. Without `ask`, the question stays."""
         get_pool(pool)
-        return replace(self, pool=pool)
+        return replace(self, pool=pool, ask=self.ask if ask is None else ask)
+
+    def answers_alone(self) -> "Activations":
+        """The answers' rows, pooled as if nothing came before them."""
+        answers = self.where(part="answer")
+        kept = answers._selection.kept if answers._selection else np.arange(len(self))
+        steps = answers.rows.groupby(response_ids(answers.rows)).cumcount().to_numpy() + 1
+        return replace(
+            answers,
+            read=lambda tap: self.read(tap)[torch.from_numpy(kept)],
+            _selection=_Selection(steps, np.arange(len(kept))),
+        )
 
     @property
     def values(self) -> Float[Tensor, "row layer d_model"]:

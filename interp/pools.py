@@ -34,10 +34,11 @@ class Seen:
 class Pool:
     reads: tuple[str, ...]  # attributes of `Seen`, laid side by side
     mean: bool = False  # whether a sentence is its tokens' mean, in place of its last token
+    asked: bool = False  # whether a sentence is read where the answer would begin after it
 
-    def tap(self, layer: int, hook: str = "resid_post") -> Tap:
-        """What has to be taken from the model for it."""
-        return Tap(layer, hook, self.mean)
+    def tap(self, layer: int, hook: str = "resid_post", ask: str | None = None) -> Tap:
+        """What has to be taken from the model for it. Only a pool that asks puts a question."""
+        return Tap(layer, hook, self.mean, self.asked, (ask or "") * self.asked)
 
     @property
     def width(self) -> int:
@@ -52,6 +53,8 @@ POOLS = {
     "mean": Pool(("last",), mean=True),
     "running": Pool(("running",)),
     "both": Pool(("last", "running")),
+    "asked": Pool(("last",), asked=True),
+    "asked-both": Pool(("last", "running"), asked=True),
 }
 
 
@@ -64,10 +67,10 @@ def get_pool(name: str) -> Pool:
 def pool_rows(
     name: str, ends: Float[Tensor, "row d_model"], steps: Int[np.ndarray, " row"]
 ) -> Float[Tensor, "row dim"]:
-    """Pools every prefix of whole responses, each of whose rows run from step 0 in order."""
+    """Pools every prefix of whole responses, each of whose rows run from step 0 or 1 in order."""
     if get_pool(name).reads == ("last",):
         return ends
-    if ((steps > 0) & (np.diff(steps, prepend=steps[:1]) != 1)).any():
+    if ((steps > 1) & (np.diff(steps, prepend=steps[:1]) != 1)).any():
         raise ForelensError(f"The pool {name!r} needs every step of each response, in order.")
     total = ends.clone()
     for step in range(2, steps.max(initial=0) + 1):

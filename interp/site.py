@@ -1,5 +1,6 @@
 """Where a tensor came from. Activations, probes, vectors and SAEs each carry a site."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
@@ -28,6 +29,8 @@ class Tap(NamedTuple):
     layer: int
     hook: str = "resid_post"
     mean: bool = False  # over the sentence's tokens, in place of its last one
+    asked: bool = False  # where the answer would begin, in place of the sentence's end
+    question: str = ""  # or else after this text
 
     @property
     def name(self) -> str:
@@ -36,7 +39,9 @@ class Tap(NamedTuple):
     @property
     def qualifiers(self) -> list[str]:
         """What sets it apart from the residual stream's last token, in words."""
-        return [self.hook] * (self.hook != "resid_post") + ["mean"] * self.mean
+        words = [self.hook] * (self.hook != "resid_post") + ["mean"] * self.mean
+        question = hashlib.sha256(self.question.encode(errors="replace")).hexdigest()[:12]
+        return words + ["asked"] * self.asked + [question] * bool(self.question)
 
 
 def check_layers(layers: Iterable[int], depth: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from interp.engine.programs import Task, trace_of
 from interp.engine.requests import Branch, Draw, Program, Trunk
+from interp.probing.probes import Probe
 from interp.site import ModelId, Tap
 from interp.text.cursor import Cursor
 from interp.text.prompt import Prompt
@@ -57,7 +58,9 @@ class BestOfN(Policy):
     def respond(self, task: Task, response: int) -> Program[list[Trace]]:
         cursor, trunk, gauge = task.cursor, Trunk.of_prompt(task.cursor), Gauge.of(self.probe, task)
         streams = [task.stream(response, number) for number in range(self.count)]
-        [branches] = yield [Draw(trunk, cursor, streams, read=gauge.reads_residuals)]
+        asks = isinstance(self.probe, Probe) and self.probe.tap.asked
+        draw = Draw(trunk, cursor, streams, read=gauge.reads_residuals, keep_tail=asks)
+        [branches] = yield [draw]
         judged = branches
         if cursor.rules.scaffold or isinstance(self.probe, ForcedAnswers):
             judged = [_before_the_answer(cursor, branch) for branch in branches]

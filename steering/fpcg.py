@@ -33,6 +33,7 @@ from steering.readers import ForcedAnswers, Gauge, Reader, check_reader, filled,
 
 DEFAULT_GAIN = 0.01
 _FIRST_ROUND = 2
+_SENTENCE_TOKENS = 16  # about
 _SETTLED_FOR, _SETTLED_AGAINST = 0.03, 0.01  # a long shot is still worth trying
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
@@ -57,11 +58,14 @@ class FPCG(Policy):
     vector: VectorEdit | None = None  # candidates are drawn under it
     at_random: bool = False  # a control: keep any one of the candidates
     select_answer: bool = True  # False chooses reasoning sentences only
+    sentences: int | None = None  # choose only so many first ones
 
     def __post_init__(self) -> None:
         sign_of(self.direction)
         if self.candidates < 1:
             raise ForelensError(f"FPCG needs at least one candidate, not {self.candidates}.")
+        if self.sentences is not None and self.sentences < 1:
+            raise ForelensError(f"FPCG chooses at least one sentence, not {self.sentences}.")
         if self.target is not None and not 0 < self.target < 1:
             raise ForelensError(f"A target rate lies between 0 and 1, not at {self.target}.")
         if self.target is not None and self.adaptive:
@@ -80,6 +84,8 @@ class FPCG(Policy):
             method, setting = "fpcg-adaptive", f"{setting} gain {self._least_gain:g}"
         if not self.select_answer and not self.at_random:
             method = f"{method.removeprefix('fpcg-')}-reasoning"
+        if self.sentences:
+            setting += f", first {self.sentences}"
         return {
             "method": method,
             "direction": direction or None,
@@ -98,6 +104,8 @@ class FPCG(Policy):
 
     def tokens(self, unsteered: float) -> float:
         drawn = min(self.candidates, 4) if self.adaptive else self.candidates
+        if self.sentences:
+            return unsteered + (drawn - 1) * min(unsteered, self.sentences * _SENTENCE_TOKENS)
         return unsteered * (1 if self.at_random else drawn)
 
     @property
@@ -162,7 +170,8 @@ class FPCG(Policy):
             before, after = yield from gauge.score(trunk, cursor, drawn)
             branches, scores = branches + drawn, np.append(scores, after)
             if len(branches) == len(streams) or (
-                expected_gain(sign * before, sign * filled(scores, before)) < self._least_gain
+                expected_gain(sign * np.nan_to_num(before), sign * filled(scores, before))
+                < self._least_gain
             ):
                 return branches, before, scores
 
@@ -196,6 +205,8 @@ class FPCG(Policy):
             cursor.rules.scaffold or self._leaves_answer(cursor.rules)
         ):
             return 1
+        if self.sentences and _worded_sentences(cursor) >= self.sentences:
+            return 1
         if self.adaptive and reading is not None and not self.at_random:
             to_gain = 1 - reading if self.direction == "toward" else reading
             if to_gain < _SETTLED_FOR or to_gain > 1 - _SETTLED_AGAINST:
@@ -205,6 +216,11 @@ class FPCG(Policy):
 
 def _probability(log_odds: float) -> float | None:
     return None if np.isnan(log_odds) else float(expit(log_odds))
+
+
+def _worded_sentences(cursor: Cursor) -> int:
+    """A bare marker such as `<think>` does not count."""
+    return sum(has_words(cursor.rules.format.without_markers(own)) for own in cursor.sentences)
 
 
 def _has_reasoned(cursor: Cursor) -> bool:

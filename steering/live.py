@@ -54,7 +54,7 @@ def generate(
         format, arguments = settled.format, settled.template_args
     chat = Chat(model, replace(decoding, template_args=arguments), format)
     cursor = chat.start(prompt, scaffold)
-    question = Question.of(chat, cursor, answer)
+    question = Question.of(chat, cursor, answer or (setup.answer if setup else None))
     task = Task(prompt.id, cursor, seed, policy.taps, question=question, chat=chat)
     engine = Engine(model, decoding.temperature, decoding.top_p, decoding.top_k)
     events = engine.run([policy.respond(task, 0, live=True)], task.layers)

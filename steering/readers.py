@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit
 
 from interp.engine.forced import forced_log_odds
 from interp.engine.programs import Task
-from interp.engine.requests import Branch, Program, Trunk
+from interp.engine.requests import Branch, Program, Residual, Trunk
 from interp.errors import ForelensError
-from interp.pools import Seen
+from interp.pools import Seen, get_pool
 from interp.probing.probes import Probe
 from interp.site import ModelId, Tap
 from interp.text.cursor import Cursor
@@ -35,7 +37,7 @@ def taps_of(reader: Reader) -> tuple[Tap, ...]:
 
 def name_of(reader: Reader) -> str:
     if isinstance(reader, Probe):
-        return " ".join([f"L{reader.layer}", *reader.tap.qualifiers])
+        return " ".join([f"L{reader.layer}", *reader.tap._replace(question="").qualifiers])
     return "forced"
 
 
@@ -46,7 +48,7 @@ def check_reader(reader: Reader, model: ModelId) -> None:
 
 def filled(scores: np.ndarray, before: float) -> np.ndarray:
     """A branch that could not be read counts as changing nothing."""
-    return np.where(np.isnan(scores), before, scores)
+    return np.where(np.isnan(scores), np.nan_to_num(before), scores)
 
 
 class Gauge(ABC):
@@ -68,30 +70,56 @@ class Gauge(ABC):
 
 
 class _ProbeGauge(Gauge):
-    reads_residuals = True
-
     def __init__(self, probe: Probe, task: Task) -> None:
-        self.probe, self.place = probe, task.layers.index(probe.tap)
+        self.probe, self.task, self.place = probe, task, task.layers.index(probe.tap)
+        self.reads_residuals = not probe.tap.asked
+        self.question = task.question if probe.uses_forced_answers else None
         self.seen: Seen | None = None
+        self.before = 0.0
+        self.after: dict[tuple[int, ...], Seen] = {}  # by a branch's tokens
 
     def score(self, trunk: Trunk, cursor: Cursor, branches: Sequence[Branch]) -> Program[Scores]:
-        yield from ()  # the residuals came with the branches
-        self.seen = self.seen or Seen(branches[0].residuals[0][self.place])
-        before, *after = self.probe.read([self.seen, *map(self._after, branches)]).tolist()
-        if not np.isfinite(after).all():
-            raise ForelensError(f"The activations at layer {self.probe.layer} are not finite.")
-        return before, np.array(after)
+        if self.seen is None:
+            if self.reads_residuals:
+                first = branches[0].residuals[0]
+            else:
+                first = yield from self.task.asker.read(trunk, cursor, self.probe.tap.question)
+            self.seen = Seen(first[self.place].cpu())
+            [self.before] = yield from self._log_odds(trunk, [Branch(cursor)], [self.seen])
+        for branch in branches:
+            if tuple(branch.tokens) not in self.after:
+                # A branch that only ends the turn adds no sentence, and keeps the reading.
+                ends = yield from self._sentence_ends(trunk, cursor, branch)
+                own = (residual[self.place].cpu() for residual in ends)
+                self.after[tuple(branch.tokens)] = reduce(Seen.after, own, self.seen)
+        prefixes = [self.after[tuple(branch.tokens)] for branch in branches]
+        return self.before, (yield from self._log_odds(trunk, branches, prefixes))
 
     def follow(self, branch: Branch, score: float) -> None:
-        self.seen = self._after(branch)
+        self.seen, self.before, self.after = self.after[tuple(branch.tokens)], score, {}
 
-    def _after(self, branch: Branch) -> Seen:
-        """A branch that only ends the turn adds no sentence, and keeps the reading before it."""
-        seen = self.seen
-        assert seen is not None
-        for residual in branch.residuals[1:]:
-            seen = seen.after(residual[self.place])
-        return seen
+    def _sentence_ends(
+        self, trunk: Trunk, cursor: Cursor, branch: Branch
+    ) -> Program[list[Residual]]:
+        if self.reads_residuals:
+            return branch.residuals[1:]
+        ends, found = branch.cursor.ends[len(cursor.ends) :], []
+        for end in ends if "running" in get_pool(self.probe.pool).reads else ends[-1:]:
+            cursor = cursor.after(branch.cursor.tokens[len(cursor.tokens) : end])
+            asked = self.task.asker.read(trunk.extended(branch), cursor, self.probe.tap.question)
+            found.append((yield from asked))
+        return found
+
+    def _log_odds(
+        self, trunk: Trunk, branches: Sequence[Branch], prefixes: Sequence[Seen]
+    ) -> Program[Float[np.ndarray, " branch"]]:
+        logits = self.probe.read(prefixes).double().numpy()
+        if not np.isfinite(logits).all():
+            raise ForelensError(f"The activations at layer {self.probe.layer} are not finite.")
+        if self.question is None:
+            return logits
+        forced = yield from forced_log_odds(self.question, trunk, branches)
+        return self.probe.join(logits, expit(np.array(forced, dtype=float)))
 
 
 class _ForcedGauge(Gauge):
@@ -113,4 +141,4 @@ class _ForcedGauge(Gauge):
         return self.before, scores[len(first) :]
 
     def follow(self, branch: Branch, score: float) -> None:
-        self.before = score
+        self.before = self.before if np.isnan(score) else score

@@ -52,9 +52,17 @@ def test_a_run_from_a_toml_file_prints_one_document_and_leaks_nothing(tmp_path, 
     }
     assert {row["kind"] for row in data["probes"]} == {"prediction", "detection", "sae"}
     progress = r"[A-Z][\w -]+(\.\.\.|: \d.*|: still working)|Explorer: .*"
-    [other] = [line for line in done.stderr.splitlines() if not re.fullmatch(progress, line)]
-    assert other.startswith("The probe is not shown to read the reasoning")  # on 5 test prompts
-    assert done.stderr.index(other) < done.stderr.index("Steering...")
+    assert [line for line in done.stderr.splitlines() if not re.fullmatch(progress, line)] == []
+    assert data["verdict"]["predicts"] is None  # on 5 test prompts
+
+
+def test_a_probe_that_reads_nothing_is_named_before_steering(small, tmp_path, capfd):
+    options = small | {"test_responses": 1, "rollouts": 0, "arms": "fpcg"}
+    flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
+    assert cli.main(["steer", str(tmp_path), *flags, "--json"]) == 0
+    out, err = capfd.readouterr()
+    assert err.index("steering by it may move nothing") < err.index("Steering...")
+    assert {row["method"] for row in json.loads(out)["steering"]} == {"unsteered", "fpcg"}
 
 
 def test_a_deeply_nested_config_is_one_line(forelens, tmp_path):
@@ -95,7 +103,7 @@ def test_every_arm_and_the_gguf_export(forelens, copied, tmp_path):
     assert {row["method"] for row in data["steering"]} == {
         *("unsteered", "fpcg", "vector", "vector-reasoning", "probe-direction", "sae-feature"),
         *("fpcg-reasoning", "fpcg-adaptive", "adaptive-reasoning", "hybrid"),
-        *("fpcg-target", "project-out"),
+        *("fpcg-detection", "fpcg-opening", "fpcg-target", "project-out"),
         *("best-of-n", "instruction", "random-candidate", "random-vector"),
     }
     chosen = {(row["method"], row["arm"]) for row in data["steering_sweeps"] if row["chosen"]}

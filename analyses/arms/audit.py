@@ -4,16 +4,15 @@ Choosing the highest of K readings also chooses their errors, and a vector may m
 without moving the text. So the unsteered model resamples from the chosen sentences.
 """
 
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from analyses.arms.comparison import Measured
 from analyses.arms.table import MOST_AUDITED
 from analyses.run.prefixes import choose_cuts
 from analyses.work.work import Work
-from interp.pools import Seen
 from interp.probing.probes import Probe
 from interp.stats.intervals import mean_interval, paired_difference
 from interp.trace import Trace
@@ -60,11 +59,15 @@ def _without_vector(work: Work, policy: FPCG, traces: list[Trace]) -> list[Any]:
     probe = policy.probe
     if not policy.vector:
         return list(map(_readings, traces))
-    if not isinstance(probe, Probe):
+    forced: dict[str, list[float | None]] = {}
+    if not isinstance(probe, Probe) or probe.uses_forced_answers:
         work.forced(traces)
         forced = work.run.samples.forced()
+    if not isinstance(probe, Probe):
         return [forced[trace.key] for trace in traces]
     work.activations(traces, [probe.tap])
-    ends = (work.residuals.ends(probe.tap, [trace.key]) for trace in traces)
-    prefixes = (list(accumulate(own[1:], Seen.after, initial=Seen(own[0]))) for own in ends)
-    return [probe.read(own).sigmoid().tolist() for own in prefixes]
+    logits = (probe.along(work.residuals.ends(probe.tap, [trace.key])) for trace in traces)
+    return [
+        expit(probe.join(own, np.array(forced.get(trace.key, np.nan), dtype=float))).tolist()
+        for trace, own in zip(traces, logits, strict=True)
+    ]

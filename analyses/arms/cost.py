@@ -6,6 +6,7 @@ from analyses.arms.table import MOST_AUDITED, Arm, Cost, arms_of
 from analyses.run.prefixes import whole_responses
 from analyses.settings import Settings
 
+_CLOSING_TOKENS = 4
 _FORCED_TOKENS = 8  # to close the reasoning and lead up to the answer
 
 
@@ -66,11 +67,26 @@ def _response(cost: Cost, candidates: int, settings: Settings, lengths: Lengths)
     chosen = lengths.response
     if not cost.whole_responses and (cost.answer_once or _never_selects_answer(settings)):
         chosen = lengths.reasoning
+    if cost.sentences:
+        chosen = min(chosen, cost.sentences * lengths.response / lengths.sentences)
     read = lengths.response * cost.rescored
-    if settings.probe == "forced" and cost.candidates:
-        asked = lengths.sentences * lengths.reasoning / lengths.response
-        read += draws * (lengths.reasoning if cost.whole_responses else asked * _FORCED_TOKENS)
+    if cost.candidates:
+        asked = lengths.sentences * min(chosen, lengths.reasoning) / lengths.response
+        forces = settings.probe == "forced" or (
+            settings.labels == "forced" and settings.forced_answers
+        )
+        if forces:
+            read += draws * (lengths.reasoning if cost.whole_responses else asked * _FORCED_TOKENS)
+        if settings.probe != "forced":
+            read += draws * asked * asked_tokens(settings)
     return Tokens(lengths.response + (draws - 1) * chosen, read)
+
+
+def asked_tokens(settings: Settings) -> float:
+    """About what the pool adds to each sentence of the reasoning."""
+    if not settings.pool.startswith("asked") or (settings.format == "none" and not settings.ask):
+        return 0
+    return len(settings.ask) / 4 if settings.ask else _CLOSING_TOKENS
 
 
 def _never_selects_answer(settings: Settings) -> bool:

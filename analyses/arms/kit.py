@@ -31,6 +31,10 @@ class Kit:
         return ForcedAnswers() if forced else probing.chosen_probe(self.work)
 
     @cached_property
+    def detector(self) -> Probe:
+        return probing.chosen_probe(self.work, "detection")
+
+    @cached_property
     def calibrated_probe(self) -> Reader:
         return probing.calibrated_probe(self.work) if isinstance(self.probe, Probe) else self.probe
 
@@ -53,6 +57,14 @@ class Kit:
         same = self.settings.format == "scaffold" or self.settings.probe == "forced"
         options["select_answer"] = select_answer or same
         return FPCG(self.probe, direction, max(self.settings.candidates), **options)
+
+    def candidates(self, direction: str) -> int:
+        """As many as validation chose for FPCG."""
+        chosen = (self.chosen.get((arm, direction)) for arm in ("fpcg", "fpcg-reasoning"))
+        return next((own.candidates for own in chosen if own), max(self.settings.candidates))
+
+    def fpcg_on_reasoning(self, direction: str) -> FPCG:
+        return FPCG(self.probe, direction, self.candidates(direction), select_answer=False)
 
     def aimed_at(self, target: float) -> FPCG:
         return replace(self.fpcg("toward", target=target), probe=self.calibrated_probe)

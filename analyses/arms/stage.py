@@ -19,7 +19,7 @@ from analyses.arms.comparison import (
 from analyses.arms.kit import Kit
 from analyses.arms.table import ARMS, Arm, arms_of
 from analyses.arms.tuning import tune
-from analyses.run.results import Values
+from analyses.run.results import Result, Values
 from analyses.sentences.branching import Branched
 from analyses.work import labelled
 from analyses.work.work import Work
@@ -72,17 +72,21 @@ def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list
 def steer(work: Work) -> Values:
     """The stage's results. The probe and vector that they rest on are left in the run folder."""
     run, kit = work.run, Kit(work)
+
+    def holds(result: Result) -> bool:
+        return not result.by_earlier_rule and result.values["probe"] == kit.probe.digest
+
     with work.session():
-        found = labelled.stage_result(work, "steering", _steer)
+        found = labelled.stage_result(work, "steering", lambda _: compare_arms(kit), holds)
         if isinstance(kit.probe, Probe):
             labelled.publish(run, kit.probe, run.files.chosen_probe)
-        layer = next(row["layer"] for row in found["steering"] if row["method"] == "vector")
-        labelled.publish(run, labelled.vector(work, layer), run.files.chosen_vector)
+        if row := next((r for r in found["steering"] if r["method"].startswith("vector")), None):
+            labelled.publish(run, labelled.vector(work, row["layer"]), run.files.chosen_vector)
     return found
 
 
-def _steer(work: Work) -> Values:
-    run, kit = work.run, Kit(work)
+def compare_arms(kit: Kit) -> Values:
+    work, run = kit.work, kit.work.run
     arms = arms_of(run.settings)
 
     def on_validation(entries: list[Entry]) -> list[Measured]:
@@ -102,6 +106,7 @@ def _steer(work: Work) -> Values:
         rows += [_pooled(work, own, plain)] if arm.pooled else [one.row for one in own]
     audited = [one for arm, own in by_arm.items() if arm.is_audited(run.settings) for one in own]
     return {
+        "probe": kit.probe.digest,
         "steering": rows,
         "steering_spreads": spread_rows(reaches, run.all_prompts),
         "steering_leads": lead_rows(reaches, run.all_prompts),

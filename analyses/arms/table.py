@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from analyses.arms.kit import Kit
 
 RANDOM_VECTORS = 4
+OPENING_SENTENCES = 4
 MOST_AUDITED = 16  # responses, in each direction
 
 
@@ -28,6 +29,7 @@ class Cost:
     candidates: float = 0  # the share of `--candidates` that it draws
     answer_once: bool = False  # it draws no candidates for the answer
     whole_responses: bool = False  # its candidates are responses, not sentences
+    sentences: int | None = None  # it draws candidates for only so many
     rescored: bool = False  # its perplexity takes a second pass
 
 
@@ -38,7 +40,8 @@ class Arm:
     policies: Callable[[Kit, str], Sequence[steering.Policy]]  # for a direction
     cost: Cost
     _: KW_ONLY
-    # "usual" arms always run. The others are asked for by name, by "all", or as "controls".
+    # "usual" arms run unless some of them are named. The others are asked for by name, by "all",
+    # or as "controls".
     kind: Literal["usual", "extra", "control"] = "extra"
     # What validation chooses, for the best of the policies. Otherwise each policy is reported.
     tuned: Literal["candidates", "multiplier"] | None = None
@@ -48,6 +51,7 @@ class Arm:
     needs_reasoning: bool = False
     audited: Literal["always", "on request"] | None = None
     rivals: tuple[str, ...] = ()  # the findings hold it against the first of these that ran
+    builds_on: tuple[str, ...] = ()  # arms whose chosen settings it takes
     reported_as: str = ""
 
     @property
@@ -60,9 +64,9 @@ class Arm:
 
     def asked_for(self, settings: Settings) -> bool:
         names = {self.name, "all", *(["controls"] if self.kind == "control" else [])}
-        return (self.kind == "usual" or not names.isdisjoint(settings.arms)) and (
-            self.count(settings) > 0
-        )
+        usual = self.kind == "usual" and (self.name not in USUAL or not USUAL & {*settings.arms})
+        needed = any(self.name in arm.builds_on and arm.runs(settings) for arm in ARMS)
+        return (usual or needed or not names.isdisjoint(settings.arms)) and self.count(settings) > 0
 
     def runs(self, settings: Settings) -> bool:
         return self.asked_for(settings) and not (self.needs_reasoning and settings.format == "none")
@@ -87,7 +91,7 @@ def _vector_layers(settings: Settings) -> int:
 _EDITED = Cost(rescored=True)
 _ADAPTIVE_SHARE = 0.5  # about 0.4 at K=10 and 0.6 at K=4
 
-# An arm that builds on `kit.chosen` comes after the arm that it names.
+# An arm comes after those that it builds on.
 ARMS = (
     Arm(
         "fpcg",
@@ -108,6 +112,21 @@ ARMS = (
         audited="on request",
     ),
     Arm(
+        "fpcg-detection",
+        "FPCG on the reasoning, by the detection probe",
+        lambda kit, way: [replace(kit.fpcg_on_reasoning(way), probe=kit.detector)],
+        Cost(candidates=1, answer_once=True),
+        needs_reasoning=True,
+        rivals=("fpcg-reasoning", "fpcg"),
+    ),
+    Arm(
+        "fpcg-opening",
+        f"FPCG in the first {OPENING_SENTENCES} sentences of the reasoning only",
+        lambda kit, way: [replace(kit.fpcg_on_reasoning(way), sentences=OPENING_SENTENCES)],
+        Cost(candidates=1, answer_once=True, sentences=OPENING_SENTENCES),
+        needs_reasoning=True,
+    ),
+    Arm(
         "vector",
         "adds the difference in means at each generated token",
         lambda kit, way: [kit.add(vector, way) for vector in kit.vectors],
@@ -115,7 +134,7 @@ ARMS = (
         kind="usual",
         tuned="multiplier",
         count=_vector_layers,
-        rivals=("fpcg",),
+        rivals=("fpcg", "fpcg-reasoning"),
     ),
     Arm(
         "vector-reasoning",
@@ -162,11 +181,12 @@ ARMS = (
         lambda kit, way: [replace(kit.chosen["fpcg", way], vector=kit.mild_vector(way))],
         Cost(candidates=1, rescored=True),
         audited="always",
+        builds_on=("fpcg", "vector"),
     ),
     Arm(
         "best-of-n",
         "the best of K whole responses, by the probe",
-        lambda kit, way: [steering.BestOfN(kit.probe, way, kit.chosen["fpcg", way].candidates)],
+        lambda kit, way: [steering.BestOfN(kit.probe, way, kit.candidates(way))],
         Cost(candidates=1, whole_responses=True),
         kind="control",
     ),
@@ -192,6 +212,7 @@ ARMS = (
         lambda kit, way: [steering.ProjectOut(kit.chosen["vector", way].vector)],
         _EDITED,
         directed=False,
+        builds_on=("vector",),
     ),
     Arm(
         "random-candidate",
@@ -210,14 +231,16 @@ ARMS = (
         count=lambda settings: RANDOM_VECTORS,
         directed=False,
         pooled=True,
+        builds_on=("vector",),
     ),
 )
+USUAL = {arm.name for arm in ARMS if arm.kind == "usual" and arm.directed}
 
 
 def choices() -> dict[str, str]:
     """What `--arms` takes, each with its help."""
     controls = ", ".join(arm.name for arm in ARMS if arm.kind == "control")
-    return {arm.name: arm.about for arm in ARMS if arm.kind != "usual"} | {
+    return {arm.name: arm.about for arm in ARMS if arm.kind != "usual" or arm.directed} | {
         "audit": "resamples from the sentences that FPCG chose",
         "controls": controls,
         "all": "all of these",

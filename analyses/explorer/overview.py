@@ -49,7 +49,7 @@ def answers(data: Data) -> Iterator[Answer]:
     if data["best_layer"]:
         yield Answer(
             "Can a probe read it in advance?",
-            probe_findings.about_baselines(data),
+            data["verdict"]["text"],
             "probes",
             _against_baselines(data) or _error(probe_findings.best_prediction(data)),
         )
@@ -90,10 +90,12 @@ def _error(row: Row | None) -> list[Figure]:
 
 
 def _against_baselines(data: Data) -> list[Figure]:
+    if not probe_findings.has_rivals(data):
+        return []
     every = probe_findings.probes_and_baselines(data)
-    rivals = [(name, row) for name, row in every if "baseline" in row and "lead" in row]
-    if not rivals:
+    rivals = [pair for pair in every if pair[1]["baseline"] in data["evidence"]["rivals"]]
+    if not (rivals := [(name, row) for name, row in rivals if "lead" in row]):
         return []
     name, best = min(rivals, key=lambda pair: pair[1]["lead"])
-    own = _score(probe_findings.best_prediction(data), "outcome_brier", "Brier score of the probe")
-    return own + _score(best, "lead", f"its lead over the best baseline, {name}", "+.3f")
+    own = _score(every[0][1], "outcome_brier", "Brier score of the probe")
+    return own + _score(best, "lead", f"its lead over the best rival, {name}", "+.3f")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import matplotlib
 from matplotlib.figure import Figure
 
+from analyses.figures.readers import readers
 from analyses.figures.reading import behavior, geometry, layers, learning
 from analyses.figures.steering import early_exit, rates, sweeps, tradeoffs
 from analyses.figures.style import STYLE
@@ -14,6 +15,7 @@ from analyses.report.findings import Data
 _FIGURES: dict[str, tuple[Callable[[Data], Figure], str]] = {
     "behavior": (behavior, "distribution"),
     "layers": (layers, "best_layer"),
+    "readers": (readers, "evidence"),
     "learning": (learning, "learning_curve"),
     "geometry": (geometry, "geometry"),
     "steering": (rates, "steering"),

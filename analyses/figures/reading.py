@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from analyses.figures.style import GREEN, GREY, ORANGE, PURPLE, column, legend, panels
 from analyses.report.findings import Data, Row, find
 from analyses.report.probe_findings import layer_metric, site_in_words, title
+from interp.stats.rows import THIRDS
 
 _KINDS = {"prediction": (GREEN, "o"), "detection": (PURPLE, "s")}
 
@@ -38,7 +39,7 @@ def behavior(data: Data) -> Figure:
 def layers(data: Data) -> Figure:
     metric, metric_name = layer_metric(data)
     scored = [row for row in data["probes"] if row.get(metric) is not None]
-    parts = [p for p in ("early", "middle", "late", "answer") if find(scored, part=p)] or ["all"]
+    parts = [p for p in (*THIRDS, "unstated", "answer") if find(scored, part=p)] or ["all"]
     figure, axes = panels(len(parts), 3.2, sharey=True)
     for ax, part in zip(axes, parts, strict=True):
         rows = [row for row in scored if row["part"] == part]
@@ -58,7 +59,7 @@ def layers(data: Data) -> Figure:
                     **style,
                 )
         _baseline_lines(ax, data, part, metric)
-        ax.set(title=part if part in ("answer", "all") else f"{part} reasoning")
+        ax.set(title=f"{part} reasoning" if part in THIRDS else part)
         ax.set_xlabel(f"layer{site_in_words(data)}")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
     axes[0].set(ylabel=metric_name)
@@ -74,7 +75,7 @@ def learning(data: Data) -> Figure:
     _band(
         axes[0], curve, "train_prompts", "outcome_brier", color=colour, marker=marker, label="probe"
     )
-    _baseline_lines(axes[0], data, "reasoning", "outcome_brier")
+    _baseline_lines(axes[0], data, curve[0]["part"], "outcome_brier")
     axes[0].set(
         title="Would more data help?", xlabel="training prompts", ylabel="Brier against outcomes"
     )

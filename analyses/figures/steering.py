@@ -24,13 +24,7 @@ from analyses.sentences.early_exit import AGREEMENT
 
 _DIRECTIONS = {"toward": (VERMILION, ">", -0.1), "away": (BLUE, "<", 0.1), None: (GREY, "o", 0)}
 _MARKERS = dict(zip((arm.method for arm in ARMS), cycle("osD^vPX*phd<>H8"), strict=False))
-_RULES = {
-    "probe": (GREEN, "o-"),
-    "probe-then-ask": (GREEN, "s--"),
-    "forced": (VIOLET, "D-"),
-    "budget": (GREY, "^-"),
-    "budget-then-probe": (GREY, "v--"),
-}
+_RULES = {"probe-then-ask": (GREEN, "o-"), "forced": (VIOLET, "D-"), "budget": (GREY, "^-")}
 _HOLLOW = "hollow: past a damage limit"
 
 

@@ -1,76 +1,123 @@
-"""Whether the chosen probe has read anything, and whether more data would help it."""
+"""The chosen probe beside its rivals, and whether more data would help it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from analyses.probes.baselines import BASELINES, Predictions, Trial, can_predict_from
-from analyses.probes.noise_floor import noise_floor
+from analyses.probes.baselines import CONTROLS, RIVALS
 from analyses.probes.precision import precision_rows
-from analyses.probes.sweep import in_memory
+from analyses.probes.standings import JOINED, Readings, Standings, standings
+from analyses.probes.sweep import in_memory, readings
+from analyses.probes.trial import ByPart, HeldOut, Predictions, Trial, can_predict_from, outcomes_of
+from interp.errors import ForelensError
 from interp.probing.probes import Probe
-from interp.stats.scores import Row, Scorer
+from interp.stats.platt import Joined
+from interp.stats.rows import graded_in
+from interp.stats.scores import Row, Scorer, has_both_outcomes
 
 _DIVISORS = (8, 4, 2)  # of the training prompts, for the learning curve
 _FITS_AT_EACH_SIZE = 2
+_FOLDS = 4
 
 
 @dataclass(frozen=True)
 class Assessment:
-    baselines: list[Row]  # each `baseline`'s scores by part
-    comparisons: list[Row]  # the probe's scores less each `rival`'s, by part, paired
+    readings: Readings
+    standings: Standings
     learning_curve: list[Row]
     precision: list[Row]
+    train_predictions: Predictions  # each by a probe that was fitted on other prompts
+    failures: list[str]  # why a rival is missing
 
 
-def assess(trial: Trial, detector: Probe | None = None) -> Assessment:
-    """`detector` is the detection probe to compare with, at its own layer."""
-    rivals = {} if detector is None else {"detection": detector.predict(trial.test)}
+def assess(trial: Trial, detectors: dict[str, Probe] | None = None) -> Assessment:
+    """`detectors` are the detection probes to compare with, by name."""
+    readers = {name: detection(trial, probe) for name, probe in (detectors or {}).items()}
     splits = trial.train, trial.val, trial.test
     train, val, test = (in_memory(split, trial.probe.layer) for split in splits)
-    trial = replace(trial, train=train, val=val, test=test)
-    scorer, predicted, scores = Scorer(trial.test.rows), trial.probe.predict(trial.test), []
-    for name, baseline in BASELINES.items():
-        if (theirs := baseline.predict(trial)) is not None:
-            scores += [{"baseline": name, **row} for row in scorer.score(theirs)]
-            if baseline.rival:
-                rivals[name] = theirs
-    for part, floor in noise_floor(trial.test.rows).items():
-        scores.append({"baseline": "noise_floor", **scorer.blank(part), **floor})
-    comparisons = [
-        {"rival": name, **row}
-        for name, theirs in rivals.items()
-        for row in scorer.difference(predicted, theirs)
-    ]
-    curve = _learning_curve(trial, scorer, predicted)
-    return Assessment(scores, comparisons, curve, precision_rows(trial.test.rows, predicted))
+    trial, failures = replace(trial, train=train, val=val, test=test), []
+    alone = trial.probe.without_forced_answers()
+    readers = {"probe": trial.read_by(trial.probe), "activations": trial.read_by(alone)} | readers
+    for name, baseline in (RIVALS | CONTROLS).items():
+        try:
+            readers[name] = baseline(trial)
+        except ForelensError as error:  # as when the sentence encoder cannot be downloaded
+            failures.append(str(error))
+    for name in RIVALS.keys() & readers.keys():
+        readers[name + JOINED] = _joined(trial, readers[name], readers["activations"])
+    found = {
+        name: {part: read.test for part, read in own.items()}
+        for name, own in readers.items()
+        if own
+    }
+    return Assessment(
+        found,
+        standings(test.rows, found, list(RIVALS)),
+        _learning_curve(trial, alone.predict(test)),
+        precision_rows(test.rows, trial.probe.predict(test)),
+        _out_of_fold(trial),
+        failures,
+    )
 
 
-def _learning_curve(trial: Trial, scorer: Scorer, predicted: Predictions) -> list[Row]:
-    """Scores on the reasoning from an eighth, a quarter, half and all of the training prompts.
+def detection(trial: Trial, probe: Probe) -> ByPart:
+    held_out = (readings(probe, trial.val, own, "detection") for own in (trial.val, trial.test))
+    return trial.calibrated(HeldOut(*held_out))
+
+
+def _joined(trial: Trial, rival: ByPart, probe: ByPart) -> ByPart:
+    """The rival with the probe's reading added, as far as validation bears that out."""
+    found = {}
+    for part in rival.keys() & {"reasoning", "unstated"}:
+        if (known := graded_in(trial.val.rows, part)).any():
+            theirs, ours = rival[part], probe[part]
+            line = Joined.fit(
+                theirs.val[known], ours.val[known], *outcomes_of(trial.val.rows[known])
+            )
+            found[part] = HeldOut(line(theirs.val, ours.val), line(theirs.test, ours.test))
+    return found
+
+
+def _shuffled_groups(trial: Trial) -> np.ndarray:
+    groups, names = pd.factorize(trial.train.rows["group"], sort=True)
+    return np.random.default_rng(trial.seed).permutation(len(names))[groups]
+
+
+def _out_of_fold(trial: Trial) -> Predictions:
+    folds, found = _shuffled_groups(trial) % _FOLDS, np.full(len(trial.train), np.nan)
+    joined = {name: own for name, own in trial.probe.weights.items() if name == "joined"}
+    for fold in np.unique(folds):
+        if can_predict_from((others := trial.train.select(folds != fold)).rows):
+            probe = trial.refit(others)
+            probe = replace(probe, weights={**probe.weights, **joined})
+            found[folds == fold] = probe.predict(trial.train.select(folds == fold))
+    return found
+
+
+def _learning_curve(trial: Trial, predicted: Predictions) -> list[Row]:
+    """Scores from an eighth, a quarter, half and all of the training prompts.
 
     `gain` is how far the outcome Brier score fell from the size before, with its paired interval.
     """
-    groups, names = pd.factorize(trial.train.rows["group"], sort=True)
-    places = np.random.default_rng(trial.seed).permutation(len(names))[groups]
-    points = []
+    rows, places, points = trial.test.rows, _shuffled_groups(trial), []
+    scorer, part = Scorer(rows), "unstated" if graded_in(rows, "unstated").any() else "reasoning"
     for divisor in _DIVISORS:
         pieces = [trial.train.select(places % divisor == n) for n in range(_FITS_AT_EACH_SIZE)]
         if all(can_predict_from(piece.rows) for piece in pieces):
-            points.append((pieces, np.array([trial.refit(piece) for piece in pieces])))
+            points.append((pieces, np.array([trial.refit(p).predict(trial.test) for p in pieces])))
     points.append(([trial.train], predicted))
 
-    curve, before = [], None
+    curve, before, telling = [], None, has_both_outcomes(rows[graded_in(rows, part)])
     for pieces, fits in points:
         sizes = [
             (piece.rows["prompt"].nunique(), piece.rows.groupby(["prompt", "response"]).ngroups)
             for piece in pieces
         ]
         prompts, responses = np.mean(sizes, axis=0).round().astype(int).tolist()
-        [row] = scorer.score(fits, ["reasoning"])
-        gain: Row = {} if before is None else scorer.difference(before, fits, ["reasoning"])[0]
+        [row] = scorer.score(fits, [part])
+        gain: Row = {} if before is None else scorer.difference(before, fits, [part])[0]
         gains = {f"gain{end}": gain.get(f"outcome_brier{end}") for end in ("", "_low", "_high")}
         curve.append({"train_prompts": prompts, "train_responses": responses, **row, **gains})
-        before = fits
+        before = fits if telling else None
     return curve

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jaxtyping import Float
 from torch import Tensor
 
-from analyses.run.layers import sae_layers, sae_pool
+from analyses.run.layers import sae_layers, sae_training_pool
 from analyses.work import labelled
 from analyses.work.work import Work
 from interp.errors import ForelensError
@@ -26,7 +26,7 @@ def autoencoders(work: Work) -> dict[int, SparseAutoencoder]:
             settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers
         )
         return {sae.layer: sae}
-    read = settings.hook, sae_pool(settings)
+    read = settings.hook, sae_training_pool(settings)
     inputs: list[object] = [[trace.key for trace in _training_traces(work)], settings.seed]
     if read != ("resid_post", "last"):
         inputs += [*read, settings.sae_tokens, [trace.key for trace in work.traces("train")]]
@@ -54,9 +54,9 @@ def autoencoders(work: Work) -> dict[int, SparseAutoencoder]:
 
 
 def _examples(work: Work, layers: list[int]) -> Iterator[Float[Tensor, "example d_model"]]:
-    """For each layer, every token. Means lie elsewhere, so their SAE learns from means."""
+    """For each layer, every token, or the pool's means."""
     settings = work.run.settings
-    if (pool := sae_pool(settings)) != "last":
+    if (pool := sae_training_pool(settings)) != "last":
         train = labelled.activations(work, "train", layers, pool=pool)
         return (train.layer(layer)[: settings.sae_tokens] for layer in layers)
     traces, taps = _training_traces(work), [Tap(layer, settings.hook) for layer in layers]

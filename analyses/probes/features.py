@@ -10,14 +10,22 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from torch import Tensor
 
-from analyses.probes.sweep import fittable_kinds, in_memory, require_separate_splits, validate
+from analyses.probes.same_place import same_place_rows
+from analyses.probes.sweep import (
+    fittable_kinds,
+    in_memory,
+    readings,
+    require_separate_splits,
+    validate,
+)
 from interp.activations import Activations
 from interp.errors import ForelensError
+from interp.pools import get_pool
 from interp.probing.fit import examples_of, fit_linear, standardise, validation_rows
 from interp.probing.logistic import Examples
 from interp.probing.probes import Probe
 from interp.probing.sae import BATCH_ROWS, SparseAutoencoder
-from interp.stats.rows import labelled
+from interp.stats.rows import in_part, labelled
 from interp.stats.scores import Row, Scorer
 
 SPARSITIES = (1, 2, 4, 8, 16, 32, 64)
@@ -35,6 +43,7 @@ class FeatureAnalysis:
     rows: list[Row] = field(default_factory=list)
     validation: list[Row] = field(default_factory=list)
     features: list[Row] = field(default_factory=list)
+    same_place: list[Row] = field(default_factory=list)
     overlap: list[int] = field(default_factory=list)
     directions: dict[int, Float[Tensor, " d_model"]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -61,29 +70,37 @@ def analyse_features(
     sae.site.require(train.site(layer), "SAE")
     require_separate_splits(train, val, test)
     targets, notes = fittable_kinds(train, val)
-    val, test = (in_memory(own.pooled(train.pool), layer) for own in (val, test))
-    train_features, val_features = _encode(sae, train), _encode(sae, val)
-    quality = {"width": sae.width, **sae.quality(test.layer(layer)), "tokens": sae.held_out_quality}
+    splits = (own.pooled(train.pool, train.ask or "") for own in (train, val, test))
+    train, val, test = (in_memory(own, layer) for own in splits)
+    newest = test.layer(layer).chunk(get_pool(train.pool).width, dim=1)[0]
+    quality = {"width": sae.width, **sae.quality(newest), "tokens": sae.held_out_quality}
     found = FeatureAnalysis(layer, quality, notes=[*sae.notes, *notes])
     scorer = Scorer(test.rows)
 
-    usable, answer = labelled(train.rows), (train.rows["part"] == "answer").to_numpy()
     for target in targets:
+        learnt, tuned = (
+            own.answers_alone() if target == "detection" else own for own in (train, val)
+        )
+        features, usable = _encode(sae, learnt), labelled(learnt.rows)
         # Prediction features are ranked before the answer, or those that detect it would lead.
-        ranked_on = usable & (answer if target == "detection" else ~answer)
-        ranking, correlations = _rank(train_features[ranked_on], train.rows[ranked_on])
+        ranked_on = usable & (in_part(learnt.rows, "answer") == (target == "detection"))
+        ranking, correlations = _rank(features[ranked_on], learnt.rows[ranked_on])
         if not len(ranking):
             found.notes.append(f"No SAE feature at layer {layer} varies with the {target} labels.")
             continue
-        fitted_on = ranked_on if target == "detection" else usable
         weights, settings = _fit_sparse(
-            _examples(train_features, train.rows, fitted_on, ranking),
-            _examples(val_features, val.rows, validation_rows(val.rows, target), ranking),
+            _examples(features, learnt.rows, usable, ranking),
+            _examples(
+                _encode(sae, tuned), tuned.rows, validation_rows(tuned.rows, target), ranking
+            ),
         )
         k = len(weights["weight"])
-        encoder, encoding = sae.encoder(torch.tensor(ranking[:k]))
+        slots, chosen = np.divmod(ranking[:k], sae.width)
+        encoder, encoding = sae.encoder(torch.tensor(chosen))
+        encoder |= {"slots": torch.tensor(slots)} if slots.any() else {}
         settings |= encoding | {"target": target, "seed": seed}
-        probe = Probe(sae.site, "sae", "linear", encoder | weights, settings, train.pool)
+        ask = train.ask if get_pool(train.pool).asked else None
+        probe = Probe(sae.site, "sae", "linear", encoder | weights, settings, train.pool, ask=ask)
         found.probes[target] = probe
 
         key: Row = {
@@ -96,9 +113,11 @@ def analyse_features(
             "k": k,
         }
         found.validation.append(key | validate(probe, val, target))
-        found.rows += [key | row for row in scorer.score(probe.predict(test))]
-        for rank, feature in enumerate(ranking[:top].tolist()):
-            values = train_features[:, [feature]].toarray().ravel()[ranked_on]
+        found.rows += [key | row for row in scorer.score(readings(probe, val, test, target))]
+        # A feature is listed once, by whichever of the pool's vectors it does best on.
+        leading = ranking[~pd.Index(ranking % sae.width).duplicated()][:top].tolist()
+        for rank, column in enumerate(leading):
+            values, feature = features[:, [column]].toarray().ravel()[ranked_on], column % sae.width
             found.directions[feature] = sae.direction(feature)
             found.features.append(
                 {
@@ -106,14 +125,15 @@ def analyse_features(
                     "layer": layer,
                     "rank": rank + 1,
                     "feature": feature,
-                    "correlation": float(correlations[feature]),
-                    "in_probe": rank < k,
+                    "correlation": float(correlations[column]),
+                    "in_probe": feature in chosen.tolist(),
                     "active_share": float((values != 0).mean()),
-                    "sentences": _strongest_sentences(train.rows[ranked_on], values),
+                    "sentences": _strongest_sentences(learnt.rows[ranked_on], values),
                     "link": sae.link(feature),
                 }
             )
 
+    found.same_place = same_place_rows(train, val, test, found.probes)
     listed = [row["feature"] for row in found.features]
     found.overlap = sorted({feature for feature in listed if listed.count(feature) > 1})
     for row in found.features:
@@ -126,7 +146,12 @@ def _encode(sae: SparseAutoencoder, activations: Activations) -> sparse.csr_arra
     residuals = activations.layer(sae.layer)
     if not residuals.sum().isfinite():
         raise ForelensError(f"The activations at layer {sae.layer} hold NaN or infinity.")
-    batches = (sae.encode(batch).cpu().numpy() for batch in residuals.split(BATCH_ROWS))
+    # Each of a pool's vectors is encoded, and their features lie side by side.
+    vectors = residuals.unflatten(1, (get_pool(activations.pool).width, -1))
+    encoded = (
+        sae.encode(batch.flatten(0, 1)).view(len(batch), -1) for batch in vectors.split(BATCH_ROWS)
+    )
+    batches = (batch.cpu().numpy() for batch in encoded)
     return sparse.vstack([sparse.csr_array(batch) for batch in batches], format="csr")
 
 

@@ -1,44 +1,61 @@
 """The probe and feature stages of a study, and the probes that they leave for steering."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from analyses.geometry import cosine_rows, transfer_rows
-from analyses.probes.assessment import assess
+from analyses.probes.assessment import Assessment, assess
 from analyses.probes.autoencoders import autoencoders
-from analyses.probes.baselines import Trial
 from analyses.probes.features import analyse_features
-from analyses.probes.sweep import best_layer, sweep_probes
-from analyses.run.layers import probe_layers, sae_pool
-from analyses.run.results import Values
+from analyses.probes.sweep import Sweep, best_layer, sweep_probes
+from analyses.probes.trial import Trial
+from analyses.run.layers import probe_layers
+from analyses.run.results import RULE, Result, Values
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
+from analyses.work.grading import stored_behavior
 from analyses.work.labelled import activations, publish, stage_result, vector
 from analyses.work.work import Work
 from analyses.work.worker import decoding_of
 from interp.activations import Activations
+from interp.behaviors import forced_answer_for
 from interp.errors import ForelensError, unknown
 from interp.pools import get_pool
-from interp.probing.calibration import calibrated
+from interp.probing.calibration import calibrated, with_forced_answers
 from interp.probing.fit import fit_probe
 from interp.probing.probes import Probe
 from interp.probing.setup import Setup
+from interp.store.digests import digest
 from steering import Vector
 
 
 def probe(work: Work) -> Values:
-    values = stage_result(work, "probes", _sweep)
-    _publish(work)
-    return values
+    return _renewed(work, "probes", _sweep)
 
 
 def features(work: Work) -> Values:
-    values = stage_result(work, "features", _features)
+    return _renewed(work, "features", _features)
+
+
+def _renewed(work: Work, stage: str, compute: Callable[[Work], Values]) -> Values:
+    """By today's rule, with every rival, and with the statements that the grader finds today."""
+
+    def holds(result: Result) -> bool:
+        complete = not result.by_earlier_rule and not result.values.get("failures")
+        return complete and result.values["statements"] == _statements(work)
+
+    values = stage_result(work, stage, compute, holds)
     _publish(work)
     return values
+
+
+def _statements(work: Work) -> str:
+    return digest(work.undamaged(lambda: work.grading.stated(work.run.stored_traces(*SPLITS))))
 
 
 def _publish(work: Work) -> None:
@@ -50,53 +67,82 @@ def _publish(work: Work) -> None:
             publish(run, chosen_probe(work), run.files.chosen_probe)
 
 
-def _splits(
-    work: Work, layers: list[int], pool: str
-) -> tuple[Activations, Activations, Activations]:
-    taps = [get_pool(pool).tap(layer, work.run.settings.hook) for layer in layers]
+def splits_of(work: Work, layers: list[int]) -> tuple[Activations, Activations, Activations]:
+    settings = work.run.settings
+    taps = [get_pool(settings.pool).tap(layer, settings.hook, settings.ask) for layer in layers]
     work.activations(work.traces(*SPLITS), taps)
-    train, val, test = (activations(work, split, layers, pool=pool) for split in SPLITS)
+    train, val, test = (activations(work, split, layers) for split in SPLITS)
     return train, val, test
 
 
-def _keep(run: Run, probe: Probe, kind: str, architecture: str, layer: int) -> None:
-    probe.save(run.files.probe(f"{kind}-{architecture}-{int(layer)}", probe.digest))
+def _keep(run: Run, probe: Probe, kind: str, architecture: str, layer: int) -> Probe:
+    """A stored twin stands for it: one that differed by rounding would make steered arms new."""
+    name = f"{kind}-{architecture}-{int(layer)}"
+    for path in run.files.probes(name):
+        with suppress(ForelensError):
+            if (stored := Probe.load(path)).is_like(probe):
+                return stored
+    probe.save(run.files.probe(name, probe.digest))
+    return probe
+
+
+def assessed(work: Work, splits: Sequence[Activations], found: Sweep) -> Assessment:
+    """The best prediction probe, against detection at its own best layer and at the same one."""
+    best, detectors = found.best("prediction", work.run.settings.architectures[0]), {}
+    if (layer := found.best_layer.get("detection")) is not None:
+        detectors["detection"] = found.probes["detection", best.architecture, layer]
+        if layer != best.layer:
+            same = found.probes["detection", best.architecture, best.layer]
+            detectors["detection_same_layer"] = same
+    train, val, test = splits
+    prompts = {id: work.run.all_prompts[id] for own in splits for id in own.rows["prompt"].unique()}
+    return assess(Trial(train, val, test, best, work.run.settings.seed, prompts), detectors)
 
 
 def _sweep(work: Work) -> Values:
     run, settings = work.run, work.run.settings
     layers = probe_layers(settings, run.model.layers)
-    splits = _splits(work, layers, settings.pool)
-    tick = work.progress.stage("Fitting probes", len(layers))
+    splits = splits_of(work, layers)
     found = sweep_probes(
-        *splits, layers, architectures=settings.architectures, seed=settings.seed, progress=tick
+        *splits,
+        layers,
+        architectures=settings.architectures,
+        seed=settings.seed,
+        forced=settings.forced_answers,
+        progress=work.progress.stage("Fitting probes", len(layers)),
     )
-    for key, probe in found.probes.items():
-        _keep(run, probe, *key)
+    found.probes = {key: _keep(run, probe, *key) for key, probe in found.probes.items()}
     best, vectors = found.best("prediction", settings.architectures[0]), {}
-    detector = (
-        found.best("detection", best.architecture) if "detection" in found.best_layer else None
-    )
-    assessment = assess(Trial(*splits, best, settings.seed), detector)
+    work.progress.stage("Fitting rivals")
+    assessment = assessed(work, splits, found)
     for layer in layers:
         with suppress(ForelensError):  # without a vector, its cosines are left empty
             vectors[layer] = vector(work, layer).values
-    predictions: dict[str, list[float]] = {}
-    for split, own_rows in zip(SPLITS, splits, strict=True):
-        traces = run.stored_traces(split)
-        pieces = np.split(
-            best.predict(own_rows).round(4), np.cumsum([len(t.parts) for t in traces])
-        )
-        predictions |= {trace.key: own.tolist() for trace, own in zip(traces, pieces, strict=False)}
+    held_out = [assessment.train_predictions, *map(best.predict, splits[1:])]
+    read = iter(np.concatenate(held_out).round(4).tolist())
+    predictions = {
+        trace.key: [None if np.isnan(p) else p for p in islice(read, len(trace.parts))]
+        for trace in run.stored_traces(*SPLITS)
+    }
+    carry = best.settings.get("carry", 1)
     return {
         "probes": found.rows,
         "best_layer": found.best_layer,
         "validation": found.validation,
         "differences": found.differences,
         "calibration": found.calibration,
-        **asdict(assessment),
+        **assessment.standings,
+        "learning_curve": assessment.learning_curve,
+        "precision": assessment.precision,
+        "fitted": {
+            "labels": "outcome" if settings.labels == "forced" and carry == 1 else settings.labels,
+            "carry": best.settings.get("carry"),
+            "forced_answers": best.uses_forced_answers,
+        },
         "geometry": cosine_rows(found.probes, vectors),
-        "notes": found.notes,
+        "notes": [*found.notes, *assessment.failures],
+        "failures": assessment.failures,
+        "statements": _statements(work),
         "predictions": predictions,
         "digests": [probe.digest for probe in found.probes.values()],
     }
@@ -104,17 +150,16 @@ def _sweep(work: Work) -> Values:
 
 def _features(work: Work) -> Values:
     saes = autoencoders(work)
-    splits = _splits(work, sorted(saes), sae_pool(work.run.settings))
+    splits = splits_of(work, sorted(saes))
     tick = work.progress.stage("Probing SAE features", len(saes))
     summaries, digests = [], []
     for layer, sae in saes.items():
         found = analyse_features(sae, *splits, seed=work.run.settings.seed)
         for target, probe in found.probes.items():
-            _keep(work.run, probe, "sae", target, layer)
-            digests.append(probe.digest)
+            digests.append(_keep(work.run, probe, "sae", target, layer).digest)
         summaries.append(found.summary())
         tick(1)
-    return {"features": summaries, "digests": digests}
+    return {"features": summaries, "digests": digests, "statements": _statements(work)}
 
 
 class NoSuchProbe(ForelensError):
@@ -130,6 +175,7 @@ def chosen_probe(work: Work, name: str | None = None) -> Probe:
 
 def _setup(run: Run) -> Setup:
     settings, systems = run.settings, {prompt.system for prompt in run.prompts("train")}
+    first, behavior = run.prompts("train")[0], stored_behavior(run.manifest.behavior)
     return Setup(
         model=settings.model or run.model.id.name,
         local="model" in run.manifest.places,
@@ -138,6 +184,7 @@ def _setup(run: Run) -> Setup:
         system=systems.pop() if len(systems) == 1 else None,
         scaffold=run.manifest.behavior.scaffold,
         decoding=decoding_of(settings),
+        answer=None if first.fields else forced_answer_for(behavior, first),
         meaning=run.meaning,
     )
 
@@ -168,18 +215,20 @@ def _fitted_probe(work: Work, name: str) -> Probe:
                 return found
     with run.writing():
         if kind == "sae":
-            run.save_result(stage, compute(work))
+            run.save_result(stage, compute(work) | {"rule": RULE})
             return _fitted_probe(work, name)
-        train, val, _ = _splits(work, [layer], settings.pool)
+        train, val, _ = splits_of(work, [layer])
         rows_used = train.where(part="answer" if kind == "detection" else "all")
         found = fit_probe(rows_used, layer, val=val, architecture=shape, seed=settings.seed)
-        _keep(run, found, kind, shape, layer)
+        if kind == "prediction" and settings.forced_answers:
+            found = with_forced_answers(found, train, val)
+        found = _keep(run, found, kind, shape, layer)
         run.save_result(stage, result | {"digests": [*result["digests"], found.digest]})
         return found
 
 
 def _read_by(probe: Probe, work: Work, split: str) -> Activations:
-    return activations(work, split, [probe.layer], probe.site.point, probe.pool)
+    return activations(work, split, [probe.layer], probe.site.point, probe.pool, probe.ask or "")
 
 
 def calibrated_probe(work: Work) -> Probe:

@@ -6,10 +6,13 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import torch
+from jaxtyping import Float
 
 from interp.activations import Activations
 from interp.errors import ForelensError, unknown
+from interp.probing.calibration import with_forced_answers
 from interp.probing.fit import (
     ARCHITECTURES,
     fit_probe,
@@ -19,8 +22,11 @@ from interp.probing.fit import (
 )
 from interp.probing.probes import Probe
 from interp.site import same_weights
+from interp.stats.platt import RAW, Platt
+from interp.stats.rows import graded_in, in_part, response_ids
 from interp.stats.scores import Row, Scorer, within_prompt_correlation
 
+LEAST_SLOPE = 0.01  # of a calibration, so that it keeps the order of the readings
 _DETECTION_TIE = 0.05  # in Brier score on the answers, where knowing nothing gives up to 0.25
 
 
@@ -51,11 +57,13 @@ def sweep_probes(
     *,
     architectures: Sequence[str] = ("linear",),
     seed: int = 0,
+    forced: bool = False,
     progress: Callable[[int], None] | None = None,
 ) -> Sweep:
     """Fit both kinds at each layer. `progress` is called with 1 as each layer ends.
 
-    The best layers are those of the first architecture, on validation.
+    The best layers are those of the first architecture, on validation. The scores are of the
+    activations alone; with `forced`, the prediction probes that are kept start from forced answers.
     """
     layers = list(dict.fromkeys(map(int, layers)))
     _check_request([train, val, test], layers, architectures)
@@ -72,10 +80,12 @@ def sweep_probes(
             for kind in kinds:
                 rows = fitting.where(part="answer" if kind == "detection" else "all")
                 probe = fit_probe(rows, layer, val=checking, architecture=architecture, seed=seed)
-                predictions.append(probe.predict(testing))
+                predictions.append(readings(probe, checking, testing, kind))
                 key: Row = {"kind": kind, **where}
-                sweep.probes[kind, architecture, layer] = probe
                 sweep.validation.append(key | validate(probe, checking, kind))
+                if forced and kind == "prediction":
+                    probe = with_forced_answers(probe, fitting, checking)
+                sweep.probes[kind, architecture, layer] = probe
                 sweep.rows += [key | row for row in scorer.score(predictions[-1])]
                 sweep.calibration += [key | row for row in scorer.reliability(predictions[-1])]
             if len(predictions) == 2:
@@ -112,23 +122,41 @@ def in_memory(activations: Activations, layer: int) -> Activations:
     return replace(activations, layers=(layer,), read=read)
 
 
+def readings(
+    probe: Probe, val: Activations, read: Activations, kind: str
+) -> Float[np.ndarray, " row"]:
+    """A probe's probabilities, with a detector at its best.
+
+    It reads answers as it learnt them. It has seen no reasoning, so there it is first calibrated.
+    """
+    found, answers = probe.predict(read), in_part(read.rows, "answer")
+    if kind != "detection":
+        return found
+    if len(known := val.select(graded_in(val.rows, "reasoning"))):
+        outcomes, responses = known.rows["outcome"].to_numpy(float), response_ids(known.rows)
+        found = Platt.fit(probe.predict(known), outcomes, responses, LEAST_SLOPE, RAW)(found)
+    if answers.any():
+        found[answers] = probe.predict(read.answers_alone())
+    return found
+
+
 def validate(probe: Probe, val: Activations, kind: str) -> Row:
     """Scores on the rows that `kind` is tuned on, and the Brier score on prediction's."""
+    own = val.answers_alone() if kind == "detection" else val
+    keep = validation_rows(own.rows, kind)
+    examples = read_examples(own.pooled(probe.pool), probe.layer, keep)
+    logits = torch.cat([probe.logits(batch) for batch in examples.inputs.split(1024)])
+    predicted, before = logits.double().sigmoid().numpy(), validation_rows(val.rows, "prediction")
 
-    def scores(task: str) -> Row:
-        keep = validation_rows(val.rows, task)
-        examples = read_examples(val.pooled(probe.pool), probe.layer, keep)
-        logits = torch.cat([probe.logits(batch) for batch in examples.inputs.split(1024)])
-        predicted, rows = logits.double().sigmoid().numpy(), val.rows[keep]
-        return {
-            "loss": float(examples.loss(logits)),
-            "brier": float(np.average((predicted - rows["label"]) ** 2, weights=rows["weight"])),
-            "within_prompt_r": within_prompt_correlation(rows, predicted).value,
-        }
+    def brier(rows: pd.DataFrame, values: np.ndarray) -> float:
+        return float(np.average((values - rows["label"]) ** 2, weights=rows["weight"]))
 
-    own = scores(kind)
-    return own | {
-        "prediction_brier": (own if kind == "prediction" else scores("prediction"))["brier"]
+    return {
+        "loss": float(examples.loss(logits)),
+        "brier": brier(own.rows[keep], predicted),
+        "within_prompt_r": within_prompt_correlation(own.rows[keep], predicted).value,
+        "prediction_brier": brier(val.rows[before], readings(probe, val, val, kind)[before]),
+        "carry": probe.settings.get("carry"),
     }
 
 

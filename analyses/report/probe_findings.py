@@ -1,17 +1,29 @@
 """What the probes and features show, each in plain sentences."""
 
+from analyses.probes.standings import as_lead
 from analyses.report.findings import Data, Row, find, number, percent
 
-_TITLES = {  # where a baseline's own name would not do
+_TITLES = {  # where a reader's own name would not do
     "half": "always 0.5",
     "train_mean": "training mean",
     "shuffled": "shuffled labels",
     "prompt_only": "prompt alone",
+    "length": "length so far",
+    "option_letter": "option's letter",
+    "embeddings": "text embeddings",
     "forced_calibrated": "forced answer, calibrated",
     "matched_rows": "as few rows as detection",
     "noise_floor": "label-noise floor",
+    "activations": "activations alone",
+    "detection_same_layer": "detection, same layer",
+    "sae_prediction": "SAE prediction",
+    "sae_detection": "SAE detection",
 }
-_BLIND = {"half", "train_mean", "shuffled", "prompt_only"}  # these never see the reasoning
+PART_NAMES = {
+    "unstated": "before the outcome is stated",
+    "reasoning": "on the reasoning",
+    "all": "on all parts",
+}
 _WORTHWHILE_GAIN = 0.01  # from doubling the data, as a share of the Brier score
 
 
@@ -19,11 +31,17 @@ def title(baseline: str) -> str:
     return _TITLES.get(baseline, baseline.replace("_", " "))
 
 
+def has_rivals(data: Data) -> bool:
+    """Whether the results hold fitted rivals, as those of the earlier rule do not."""
+    return bool(data.get("evidence"))
+
+
 def judged_part(data: Data) -> str:
-    """`reasoning`, unless the run has none, or its results were stored without that part."""
+    """`unstated`, or else the nearest part that the results have scores for."""
     own = (row for row in data["probes"] if row["kind"] == "prediction")
     scored = (row for row in own if row["mae"] is not None or row.get("outcome_brier") is not None)
-    return "reasoning" if any(row["part"] == "reasoning" for row in scored) else "all"
+    parts = {row["part"] for row in scored}
+    return next((part for part in PART_NAMES if part in parts), "all")
 
 
 def layer_metric(data: Data) -> tuple[str, str]:
@@ -56,38 +74,32 @@ def best_prediction(data: Data) -> Row | None:
 def probes_and_baselines(data: Data) -> list[tuple[str, Row]]:
     """Scores on the judged part. A rival's row also has the probe's paired `lead` over it."""
     best, part = data["best_layer"], judged_part(data)
-    gaps = _gaps(data)
-    found = []
-    for kind in sorted(best, reverse=True):
+    gaps, found = leads(data, part), []
+    names = {kind: f"{kind}, layer {layer}" for kind, layer in best.items()}
+    for kind in () if has_rivals(data) else sorted(best, reverse=True):
         # Without a comparison, detection's layer was chosen among ties, and may be a weak rival.
         for layer in dict.fromkeys([best[kind]] if gaps else [best["prediction"], best[kind]]):
             if row := probe_row(data, kind, layer):
                 found.append((f"{kind}, layer {layer}", row | gaps.get(kind, {})))
+    names["probe"] = names.get("prediction", "probe")
     return found + [
-        (title(row["baseline"]), row | gaps.get(row["baseline"], {}))
+        (names.get(name, title(name)), row | gaps.get(name, {}))
         for row in data["baselines"]
         if row["part"] == part
+        and ((name := row["baseline"]) != "activations" or data["fitted"]["forced_answers"])
     ]
 
 
-def _gaps(data: Data) -> dict[str, Row]:
-    """By rival, how much lower the probe's outcome Brier score is on the reasoning."""
-    ends = {"lead": "", "lead_low": "_high", "lead_high": "_low"}
+def leads(data: Data, part: str) -> dict[str, Row]:
+    """By rival, how much lower the probe's outcome Brier score is."""
     return {
-        row["rival"]: {
-            name: None if (gap := row[f"outcome_brier{end}"]) is None else -gap
-            for name, end in ends.items()
-        }
+        row["rival"]: as_lead(row)
         for row in data.get("comparisons", [])
-        if row["part"] == "reasoning" and row["outcome_brier"] is not None
+        if row["part"] == part and row["outcome_brier"] is not None
     }
 
 
-def _is_clear(gap: Row) -> bool:
-    return gap["lead_low"] is not None and gap["lead_low"] > 0
-
-
-def _lead(gap: Row) -> str:
+def lead_in_words(gap: Row) -> str:
     """Such as "0.020 lower than", with the interval of that distance."""
     sign, side = (1, "lower") if gap["lead"] >= 0 else (-1, "higher")
     if gap["lead_low"] is None:
@@ -96,10 +108,24 @@ def _lead(gap: Row) -> str:
     return f"{abs(gap['lead']):.3f} ({low:.3f} to {high:.3f}) {side} than"
 
 
-def reads_reasoning(data: Data) -> bool | None:
-    """Whether the probe clearly beats all that never sees the reasoning; None if not known."""
-    gaps = [gap for name, gap in _gaps(data).items() if name in _BLIND]
-    return all(map(_is_clear, gaps)) if gaps else None
+def steering_warning(data: Data) -> str | None:
+    """FPCG chooses among one prompt's sentences, whether or not they state the outcome."""
+    row = find(data["baselines"], baseline="probe", part="reasoning")
+    if not row or row["outcome_brier"] is None or (row["outcome_r_low"] or 0) > 0:
+        return None
+    return (
+        "The probe is not shown to tell a prompt's responses apart by their reasoning, so "
+        "steering by it may move nothing."
+    )
+
+
+def about_fitting(fitted: Row) -> str:
+    """Which labels the chosen probe learnt from, and what it reads."""
+    labels = {"outcome": "outcomes"}.get(fitted["labels"], f"{fitted['labels']} labels")
+    if fitted["labels"] == "forced":
+        labels = f"forced answers blended with outcomes, at a carry of {fitted['carry']:g}"
+    start = " It starts from the forced answer." * fitted["forced_answers"]
+    return f"The probe was fitted to {labels}.{start}"
 
 
 def imported_scores(data: Data) -> list[tuple[str, Row]]:
@@ -107,47 +133,31 @@ def imported_scores(data: Data) -> list[tuple[str, Row]]:
 
 
 def about_layers(data: Data) -> str:
-    best = data["best_layer"]
-    opening = f"Validation chose layer {best['prediction']} for prediction"
-    if not (gap := _gaps(data).get("detection")):
-        return f"{opening}."
-    rival = f"detection at its best layer, {best['detection']}"
+    best, part = data["best_layer"], judged_part(data)
+    opening = f"Validation chose layer {best['prediction']} for prediction."
+    if not has_rivals(data):
+        return opening
+    opening += f" {about_fitting(data['fitted'])}"
+    gaps, where = leads(data, part), PART_NAMES[part].capitalize()
+    rivals = {
+        "detection": f"detection at its best layer, {best.get('detection')}",
+        "detection_same_layer": "detection at the same layer",
+    }
+    if not (scored := [name for name in rivals if name in gaps]):
+        return opening
+    strongest = min(scored, key=lambda name: gaps[name]["lead"])
+    gap, rival = gaps[strongest], rivals[strongest]
     if gap["lead_low"] is None or gap["lead_low"] <= 0 <= gap["lead_high"]:
-        return f"{opening}. On the reasoning it cannot be told from {rival}."
-    return (
-        f"{opening}. On the reasoning its Brier score against outcomes is {_lead(gap)} "
-        f"that of {rival}."
-    )
-
-
-def about_baselines(data: Data) -> str:
-    gaps = {name: gap for name, gap in _gaps(data).items() if name != "detection"}
-    probe = best_prediction(data)
-    if not data.get("comparisons"):
-        return "These results hold no paired comparison on the reasoning, so they have no verdict."
-    if not gaps or not probe:
-        return "No graded test response has any reasoning, so the probe has no verdict."
-    unbeaten = [name for name, gap in gaps.items() if not _is_clear(gap)]
-    nearest = min(unbeaten or gaps, key=lambda name: gaps[name]["lead"])
-    figures = (
-        f"Its Brier score against outcomes is {probe['outcome_brier']:.3f}, which is "
-        f"{_lead(gaps[nearest])} that of '{title(nearest)}'."
-    )
-    if not unbeaten:
-        return f"On the reasoning, the probe beats every baseline. {figures}"
-    names = ", ".join(f"'{title(name)}'" for name in unbeaten)
-    if reads_reasoning(data):
-        return f"On the reasoning, the probe beats its baselines except {names}. {figures}"
-    return (
-        f"The probe is not shown to read the reasoning: it does not clearly beat {names}. "
-        f"{figures} Steering by it may move nothing."
-    )
+        return f"{opening} {where}, prediction cannot be told from {rival}."
+    return f"{opening} {where}, its Brier score is {lead_in_words(gap)} that of {rival}."
 
 
 def about_learning(data: Data) -> str:
     last = data["learning_curve"][-1]
+    if not has_rivals(data):
+        return "An earlier rule made these figures."
     if last["gain_low"] is None:
-        return "There are too few prompts to tell whether more data would help."
+        return "There are too few prompts with each outcome to tell whether more data would help."
     figures = (
         f"the last doubling, to {last['train_prompts']:,} training prompts, lowered the Brier "
         f"score by {last['gain']:.3f} ({last['gain_low']:.3f} to {last['gain_high']:.3f})."

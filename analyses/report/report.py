@@ -11,6 +11,7 @@ import pandas as pd
 from analyses.arms.comparison import rates_by_letter
 from analyses.report.answer_shares import AnswerReader
 from analyses.report.hints import hint_rows
+from analyses.report.verdict import verdict
 from analyses.run.records import KINDS
 from analyses.run.results import STAGES
 from analyses.run.run import Run
@@ -30,12 +31,14 @@ _LISTS = (
     "calibration",
     "baselines",
     "comparisons",
+    "additions",
     "learning_curve",
     "precision",
     "geometry",
 )
 _STEERING_LISTS = ("steering", "steering_sweeps", "steering_spreads", "steering_leads", "audit")
 _SENTENCE_LISTS = ("key_sentences", "jumps_found", "branches", "early_exit")
+_VERBS = {"probes": "probe", "features": "features", "steering": "steer"}
 _TABLES = ("answers", "hints", "probes", *_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS)
 
 
@@ -71,10 +74,14 @@ class ReportData:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """Every prefix of every split, with the best probe's or the file's prediction."""
+        """Every prefix of every split, with the best probe's or the file's prediction.
+
+        The earlier rule stored a probe's readings of its own training prompts, which are left out.
+        """
         ours, frames = self.results["probes"].get("predictions", {}), []
         for split, traces in self.traces.items():
-            known = [ours.get(t.key) or (t.published or {}).get("predicted") for t in traces]
+            held_out = ours if split != "train" or "evidence" in self.results["probes"] else {}
+            known = [held_out.get(t.key) or (t.published or {}).get("predicted") for t in traces]
             predicted = [
                 p
                 for t, own in zip(traces, known, strict=True)
@@ -100,7 +107,7 @@ class ReportData:
         marked = run.settings.format not in ("none", "scaffold")
         dense = [_with_site(row, run.settings.pool) for row in probes.get("probes", [])]
         sparse = [_with_site(row, "last") for one in features for row in one["rows"]]
-        return {
+        data = {
             "model": run.settings.model,
             "behavior": run.manifest.behavior.name,
             "meaning": run.meaning,
@@ -118,6 +125,7 @@ class ReportData:
             "probes": [*dense, *sparse, *self._imported_rows(traces)],
             "best_layer": probes.get("best_layer", {}),
             **{name: probes.get(name, []) for name in _LISTS},
+            **{name: probes.get(name) for name in ("evidence", "fitted")},
             "features": [
                 {name: v for name, v in one.items() if name != "rows"} for one in features
             ],
@@ -135,6 +143,7 @@ class ReportData:
             "settings": run.settings.model_dump(mode="json"),
             "libraries": run.manifest.libraries,
         }
+        return data | {"verdict": verdict(data)}
 
     def _imported_rows(self, traces: list[Trace]) -> list[dict[str, Any]]:
         stored = [(trace.published or {}).get("predicted") for trace in traces]
@@ -171,12 +180,23 @@ class ReportData:
                     f"The {stage} results were found before {' and '.join(names)} changed, and "
                     "their rows name the layers that they used. Resume the run to choose anew."
                 )
+            elif result and result.by_earlier_rule:
+                notes.append(
+                    f"An earlier rule made the {stage} results. They keep their figures until "
+                    f"`forelens {_VERBS[stage]}` renews them."
+                )
+            elif result and stage == "steering" and self._has_another_probe(result.values["probe"]):
+                notes.append("The steering results are of an earlier probe. Resume the run.")
             elif not result and run.has_other_results(stage):
                 notes.append(
                     f"The {stage} results are left out, as the samples, grades or settings have "
                     "changed. Resume the run."
                 )
         return notes
+
+    def _has_another_probe(self, digest: str) -> bool:
+        fitted = [own for result in self.results.values() for own in result.get("digests", [])]
+        return bool(fitted) and digest not in ("forced", *fitted)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Each result that the run has, and `sentences`: every prefix with its probabilities."""
@@ -185,6 +205,11 @@ class ReportData:
             row | {"sentences": " | ".join(one["text"].strip() for one in row["sentences"])}
             for layer in self.data["features"]
             for row in layer["features"]
+        ]
+        listed["same_place"] = [
+            {"layer": layer["layer"], **row}
+            for layer in self.data["features"]
+            for row in layer.get("same_place", [])
         ]
         listed["prompts"] = [
             row | {"text": self.run.all_prompts[row["prompt"]].transcript}

@@ -1,6 +1,6 @@
 """What the sentences of the reasoning show, in plain words."""
 
-from analyses.report.findings import Data, find, percent, share
+from analyses.report.findings import Data, find, percent, points, share
 from analyses.sentences.early_exit import AGREEMENT
 from analyses.sentences.importance import SHORTLIST
 
@@ -29,8 +29,11 @@ def about_early_exit(data: Data) -> str:
     chosen = [row for row in data["early_exit"] if row["chosen"] and row["saved"]]
     if not chosen:
         return f"No rule saves any reasoning at {percent(AGREEMENT)}% agreement on validation."
-    first = chosen[0]
+    if not (better := [row for row in chosen if (row["lead_low"] or 0) > 0]):
+        return "No rule is shown to keep more answers than a fixed budget that saves as much."
+    best = max(better, key=lambda row: row["saved"])
     return (
-        f"On the test prompts the rule '{first['rule']}' saves {share(first, 'saved')} of the "
-        f"reasoning, and {share(first, 'agreement')} of the answers stay the same."
+        f"On the test prompts the rule '{best['rule']}' saves {share(best, 'saved')} of the "
+        f"reasoning, and {share(best, 'agreement')} of the answers stay the same. That is "
+        f"{points(best, 'lead')} on a fixed budget that saves as much."
     )

@@ -13,6 +13,12 @@ from analyses.report.report import ReportData
 from interp.errors import ForelensError, unknown
 from interp.trace import Trace
 
+CURVES = {  # what each is, after a sentence
+    "measured": "the share of rollouts from here that are graded 1",
+    "forced": "the odds of grade 1 if the model is made to answer here",
+    "predicted": "a probe's estimate of the measured share",
+}
+
 
 class View(Curves):
     prompt: str
@@ -112,7 +118,7 @@ def steered_views(report: ReportData) -> list[tuple[Trace, View]]:
             if trace.choices:
                 unread = [None] * (len(trace.sentences) - len(trace.choices))
                 read = _rounded([None, *(choice["reading"] for choice in trace.choices), *unread])
-                if run.settings.probe == "forced":
+                if "forced" in row["setting"].replace(",", " ").split():
                     view["forced"] = read
                 else:
                     view["predicted"] = read

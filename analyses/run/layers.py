@@ -3,6 +3,7 @@
 import numpy as np
 
 from analyses.settings import Settings
+from interp.errors import ForelensError
 from interp.site import Tap, check_layers
 
 _DEFAULT_COUNT = 8
@@ -28,9 +29,9 @@ def sae_layers(settings: Settings, depth: int) -> list[int]:
     return sorted(set(settings.sae_layers or nearest))
 
 
-def sae_pool(settings: Settings) -> str:
-    """An SAE reads one vector as wide as the model."""
-    return "last" if settings.pool == "both" else settings.pool
+def sae_training_pool(settings: Settings) -> str:
+    """An SAE learns from tokens, unless the pool holds only means, which lie elsewhere."""
+    return settings.pool if settings.pool in ("mean", "running") else "last"
 
 
 def cached_taps(settings: Settings, depth: int) -> list[Tap]:
@@ -39,5 +40,10 @@ def cached_taps(settings: Settings, depth: int) -> list[Tap]:
     # Vectors come from the residual stream, and each probe's direction is compared with one.
     layers = {*probed, *vector_layers(settings, depth)}
     check_layers(sorted(layers), depth)
-    own = (Tap(layer, settings.hook, settings.pool == "mean") for layer in probed)
+    mean, asked = settings.pool == "mean", settings.pool.startswith("asked")
+    if settings.ask and not asked:
+        raise ForelensError(
+            f"The pool {settings.pool!r} asks nothing. With --ask, use --pool asked."
+        )
+    own = (Tap(layer, settings.hook, mean, asked, settings.ask or "") for layer in probed)
     return sorted({*own, *map(Tap, layers)})

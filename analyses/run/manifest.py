@@ -12,7 +12,7 @@ from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Scaffold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 
 

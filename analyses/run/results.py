@@ -11,6 +11,7 @@ from interp.store.digests import digest
 from interp.store.folder import DamagedFile, Folder
 
 Values = dict[str, Any]  # JSON: the lists of rows that `report --json` prints
+RULE = 2  # of scoring. Raise it when a change would alter stored figures, and stages renew them.
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Depends:
     guides: tuple[str, ...] = ()
 
 
-_FITTING = ("labels", "hook", "pool", "forced_answers")
+_FITTING = ("labels", "hook", "pool", "ask", "forced_answers")
 _SWEEP = ("layers", "architectures")
 _SAES = ("sae", "sae_layers", "sae_tokens")
 STAGES = {
@@ -41,6 +42,10 @@ class Result:
     settings: Settings
     values: Values
     number: int = 0  # later results have higher ones
+
+    @property
+    def by_earlier_rule(self) -> bool:
+        return self.values.get("rule") != RULE
 
     def changed(self, settings: Settings) -> list[str]:
         """The settings that matter to it and are no longer as they were."""

@@ -51,7 +51,9 @@ class Run:
             validated(Settings, self._on_disk["settings"])
             if self._on_disk["format_version"] == 1:
                 self._older = Format1(self._folder, self._on_disk)
-            self._adopt(self._older.manifest if self._older else Manifest(**self._on_disk))
+            # Format 3 only adds to format 2.
+            stored = self._on_disk | {"format_version": FORMAT_VERSION}
+            self._adopt(self._older.manifest if self._older else Manifest.model_validate(stored))
         except (AttributeError, KeyError, TypeError, ValidationError):
             raise self._damaged() from None
 
@@ -115,6 +117,9 @@ class Run:
                 raise ForelensError(f"The settings of {self.path} have changed. Open it again.")
             if first and self._older:
                 self._upgrade(self._older)
+            elif first and self._on_disk["format_version"] < FORMAT_VERSION:
+                _write(self._folder, self.manifest)
+                self._on_disk = self._read_manifest()
             yield
 
     def _upgrade(self, older: Format1) -> None:
@@ -261,7 +266,8 @@ class Run:
             for prefix, own in self._rollouts_in_use(*SPLITS).items()
         ]
         stated = [(t.key, t.stated_after) for t in self.stored_traces(*SPLITS)]
-        stated = [one for one in stated if one[1] is not None]
+        # A function's are found anew whenever it is given, and `probe` checks them.
+        stated = [one for one in stated if one[1] is not None and self.manifest.behavior.grader]
         return digest([traces, grades, self.imported and self.settings.rollouts, *stated])
 
 

@@ -46,6 +46,15 @@ class Samples:
         rows = ({"trace": key, "grading": self._grading, "odds": odds} for key, odds in found)
         self._folder.add_shard("forced", shard_bytes(rows))
 
+    def stated(self) -> dict[str, list[float | None]]:
+        """By the trace's key, what a Python function found stated. Other graders look afresh."""
+        saved = self._folder.read_checked(self._folder.file("stated.json"), "stated") or {}
+        return saved["stated"] if saved and saved.get("grader") == self._grading else {}
+
+    def set_stated(self, stated: dict[str, list[float | None]]) -> None:
+        saved = {"grader": self._grading, "stated": stated}
+        self._folder.write_checked(self._folder.file("stated.json"), saved, "stated")
+
     def read(self, shard: Path) -> list[Sample]:
         """As they were sampled."""
         try:

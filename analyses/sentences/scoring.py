@@ -1,15 +1,18 @@
 """A probe's readings along transcripts from elsewhere, through the model's own template."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+
+import numpy as np
+from scipy.special import expit
 
 from analyses.run.importers.transcripts import Transcript
 from interp.engine import Engine
+from interp.engine.asked import Asker
+from interp.engine.forced import Question, forced_answers
 from interp.engine.programs import read_residuals
 from interp.engine.requests import Program
 from interp.errors import ForelensError
-from interp.pools import Seen
 from interp.probing.probes import Probe
 from interp.text.chat import Chat
 from interp.text.cursor import Cursor, Rules
@@ -34,25 +37,33 @@ def score(
     *,
     scaffold: Scaffold | None = None,
     sampled: Iterable[tuple[Prompt, Trace]] = (),
+    question: Callable[[Prompt], Question | None] = lambda prompt: None,
 ) -> list[Scored]:
     """A response that is among those `sampled` is read in the tokens that the model drew.
 
     Its text does not tell which those were: one text has many spellings in tokens.
+    `question` gives a prompt's forced answer, for a probe that starts from one.
     """
     drawn = {_content(asked, Reply(one.text)): one for asked, one in sampled if one.response_ids}
     scaffold = scaffold if chat.format.name == "scaffold" else None
+    known = [drawn.get(_content(one.prompt, one.reply)) for one in transcripts]
     traces = [
-        drawn.get(_content(one.prompt, one.reply)) or _as_trace(one, chat, scaffold)
-        for one in transcripts
+        own or _as_trace(one, chat, scaffold) for one, own in zip(transcripts, known, strict=True)
     ]
 
     def reading(place: int, trace: Trace) -> Program[tuple[int, Scored]]:
-        first, *ends = (yield from read_residuals(trace)).ends[:, 0]
-        prefixes = list(accumulate(ends, Seen.after, initial=Seen(first)))
-        return place, Scored(trace.sentences, probe.read(prefixes).sigmoid().tolist(), trace.parts)
+        start, prompt = chat.follow(trace.prompt_ids, chat.context), transcripts[place].prompt
+        frame = chat.start(prompt, scaffold).rules.scaffold if scaffold else None
+        asker = Asker(chat, start, frame.lead_in if frame else ())
+        logits = probe.along((yield from read_residuals(trace, [probe.tap], asker)).ends[:, 0])
+        # A scaffold's question follows its own count of sentences, which other text does not.
+        if probe.uses_forced_answers and (known[place] or not frame) and (own := question(prompt)):
+            forced = yield from forced_answers(own if frame else replace(own, start=start), trace)
+            logits = probe.join(logits, np.array(forced, dtype=float))
+        return place, Scored(trace.sentences, expit(logits).tolist(), trace.parts)
 
     programs = (reading(place, trace) for place, trace in enumerate(traces))
-    found = dict(engine.run(programs, [probe.tap], residuals_only=True))
+    found = dict(engine.run(programs, [probe.tap], residuals_only=not probe.uses_forced_answers))
     return [found[place] for place in range(len(traces))]
 
 

@@ -16,7 +16,7 @@ from analyses.terminal.style import (
     table,
 )
 
-PARTS = ("early", "middle", "late", "answer", "all")
+PARTS = ("early", "middle", "late", "unstated", "answer", "all")
 _FEATURES_SHOWN = 4
 
 
@@ -27,12 +27,12 @@ def layers(data: Data) -> Iterator[RenderableType]:
     metric, metric_name = probe_findings.layer_metric(data)
     errors = [row[metric] for row in rows if row.get(metric) is not None] or [0]
     worst, span = max(errors), max(errors) - min(errors) or 1
-    short = ("early", "mid", "late", "ans", "all")
+    short = ("early", "mid", "late", "unst", "ans", "all")
     made = table(
         "layer",
-        *(f"{'predict' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
+        *(f"{'pred.' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
         "",
-        *(f"{'detect' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
+        *(f"{'det.' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
     )
     made.padding = (0, 0)  # type: ignore[assignment]
     lines = dict.fromkeys(
@@ -64,7 +64,7 @@ def layers(data: Data) -> Iterator[RenderableType]:
         made.add_row(*cells)
     yield section(
         f"Probes by layer{probe_findings.site_in_words(data)}",
-        f"{metric_name}; green is lower, and better; * chosen on validation",
+        f"prediction and detection; {metric_name}; green is lower; * chosen on validation",
         made,
         probe_findings.about_layers(data),
     )
@@ -105,7 +105,7 @@ def _outcome_table(rows: list[tuple[str, Row]], first: str = "") -> Table:
 
 def baselines(data: Data) -> Iterator[RenderableType]:
     if rows := probe_findings.probes_and_baselines(data):
-        part = {"reasoning": "on the reasoning", "all": "all parts"}[rows[0][1]["part"]]
+        part = probe_findings.PART_NAMES[rows[0][1]["part"]]
         tables: list[RenderableType] = [
             _outcome_table(
                 [(name, row) for name, row in rows if row.get("baseline") != "noise_floor"]
@@ -113,8 +113,11 @@ def baselines(data: Data) -> Iterator[RenderableType]:
         ]
         if any(row["mae"] is not None for _, row in rows):
             tables = [score_table(rows), Text(), *tables]
-        about = probe_findings.about_baselines(data)
-        yield section("Probes and baselines", f"{part}; r is within prompts", Group(*tables), about)
+        about = f"Does it predict? {data['verdict']['text']}"
+        detail = f"{part}; r is within prompts"
+        if (data.get("fitted") or {}).get("forced_answers"):
+            detail += "; a lead over another probe is of the activations alone"
+        yield section("Probes and baselines", detail, Group(*tables), about)
     if curve := data.get("learning_curve"):
         made = table("prompts", "responses", "outcome Brier", "outcome r", "gain", "95%")
         for row in curve:
@@ -122,7 +125,8 @@ def baselines(data: Data) -> Iterator[RenderableType]:
             scores = number(row["outcome_brier"], ".3f"), number(row["outcome_r"])
             made.add_row(*sizes, *scores, number(row["gain"], "+.3f"), _bounds(row, "gain", ".3f"))
         about = probe_findings.about_learning(data)
-        yield section("Learning curve", "on the test reasoning, by training size", made, about)
+        part = probe_findings.PART_NAMES[curve[0]["part"]]
+        yield section("Learning curve", f"{part}, by training size", made, about)
     if len(data.get("precision", [])) > 1:
         made = table("cuts", "tokens", "interval's width")
         for row in data["precision"]:
@@ -176,3 +180,11 @@ def features(data: Data) -> Iterator[RenderableType]:
             made,
             probe_findings.about_features(layer),
         )
+        part = probe_findings.judged_part(data)
+        if rows := [row for row in layer.get("same_place", []) if row["part"] == part]:
+            yield section(
+                f"Dense and sparse probes, layer {layer['layer']}",
+                f"{probe_findings.PART_NAMES[part]}; r is within prompts",
+                _outcome_table([(probe_findings.title(row["reader"]), row) for row in rows]),
+                "All read the same layer, hook and pool, and are calibrated on validation.",
+            )

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from analyses.report import sentence_findings
-from analyses.report.findings import Data, Row, find, interval, percent, share
+from analyses.report.findings import Data, Row, find, interval, percent, points, share
 from analyses.sentences.early_exit import AGREEMENT
 from analyses.terminal.style import direction_colour, one_line, plain, section, table
 
@@ -48,11 +48,13 @@ def _ranking(rows: list[Row]) -> Table:
 def early_exit(data: Data) -> Iterator[RenderableType]:
     if not (rows := data["early_exit"]):
         return
-    made = table("rule", "threshold", "reasoning saved", "same answer")
+    made = table(
+        "rule", "threshold", "reasoning\nsaved", "same\nanswer", "lead on an\nequal budget"
+    )
     for rule in dict.fromkeys(row["rule"] for row in rows):
         if row := find(rows, rule=rule, chosen=True):
             figures = f"{row['threshold']:g}", share(row, "saved"), share(row, "agreement")
-            made.add_row(plain(rule), *figures)
+            made.add_row(plain(rule), *figures, points(row, "lead", unit=""))
         else:
             made.add_row(plain(rule), "none")
     detail = f"thresholds that keep {percent(AGREEMENT)}% of the answers on validation"

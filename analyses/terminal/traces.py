@@ -9,7 +9,7 @@ from rich.text import Text
 
 from analyses.report.deciding import Series, about_decision, moves
 from analyses.report.findings import number
-from analyses.report.trace_views import View, arm_name
+from analyses.report.trace_views import CURVES, View, arm_name
 from analyses.terminal.style import colour, one_line, plain, shade, sparkline
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
         view["status"],
     )
     key = Text.assemble(
-        "Chance that the model ",
+        "1 means that the model ",
         plain(meaning),
         ": ",
         (" 0 ", shade(0)),
@@ -53,12 +53,13 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
         "  ▲▼ a jump beyond noise" if view["jumps"] else "",
         "  ◆ the deciding sentence" if view["deciding"] else "",
     )
+    captions = (Text(f"{name}: {CURVES[name]}", "dim") for name in _series(view))
     found = about_decision(view, view["deciding"])
     blocks = (
         Group(*map(_message, _shown_messages(view)), plain(" · ".join(filter(None, about)), "dim")),
         _plots(view),
         _sentences(view, opening),
-        Group(key, *([plain(found, "italic")] if found else [])),
+        Group(key, *captions, *([plain(found, "italic")] if found else [])),
     )
     return Group(*(one for block in blocks for one in (block, Text())))
 

@@ -9,11 +9,12 @@ from analyses.run.records import Sample
 from analyses.run.run import Run
 from analyses.work.crew import Crew
 from analyses.work.progress import Progress
-from interp.behaviors import Behavior, current_spec, grade_scaffolded, grader_from_spec
-from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors import Behavior, Prompt, current_spec, grade_scaffolded, grader_from_spec
+from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.errors import ForelensError
+from interp.stated import stated_so_far
 from interp.store.digests import digest
-from interp.trace import graded
+from interp.trace import Trace, graded
 
 
 class _AbsentFunction(BaseGrader):
@@ -22,11 +23,18 @@ class _AbsentFunction(BaseGrader):
     def check(self) -> None:
         raise ForelensError("This run is graded by a Python function. Pass its behaviour again.")
 
+    def statements(self, prompt: Prompt, sentences: Sequence[str]) -> None:
+        pass
+
 
 def stored_behavior(record: BehaviorRecord) -> Behavior:
     """As the workers need it: with no prompts, and none of the user's code."""
     grader = grader_from_spec(record.grader) if record.grader else _AbsentFunction()
     return Behavior(record.name, record.meaning, (), grader, record.scaffold, record.grader)
+
+
+def _grades(samples: Sequence[Sample]) -> list[tuple[int | None, float | None]]:
+    return [(one.grade, one.odds) for one in samples]
 
 
 class Grading:
@@ -35,6 +43,7 @@ class Grading:
         self.behavior = given or stored_behavior(run.manifest.behavior)
         # Nothing shows whether a function is the one that graded before, but its grades.
         self._unproven = given is not None and given.grader_spec is None
+        self._stated: dict[str, list[Stated] | None] = {}
 
     def prepare(self) -> None:
         """Before new samples: find a missing grader now, and hold all samples to today's rule."""
@@ -67,6 +76,23 @@ class Grading:
         changed, self._unproven = self._grade(self._run.samples.shards()), False
         return changed
 
+    def stated(self, traces: Sequence[Trace]) -> list[list[Stated] | None]:
+        """For each, `stated_so_far`. A function's are stored, since it may not be given again."""
+        run, known = self._run, self._stated
+        for trace in traces:
+            if trace.key not in known:
+                prompt, format = run.all_prompts[trace.prompt], run.settings.format or "none"
+                known[trace.key] = stated_so_far(self.behavior, prompt, trace, format)
+        if self.behavior.grader_spec:
+            return [known[trace.key] for trace in traces]
+        stored = run.samples.stated()
+        if isinstance(self.behavior.grader, _AbsentFunction):
+            return [stored.get(trace.key) for trace in traces]
+        if (found := {k: own for k, own in (stored | known).items() if own}) != stored:
+            with run.writing():
+                run.samples.set_stated(found)
+        return [known[trace.key] for trace in traces]
+
     def _ungraded(self) -> list[Path]:
         samples = self._run.samples
         return [shard for shard in samples.shards() if samples.graded(shard) is None]
@@ -82,10 +108,11 @@ class Grading:
                 changed += sum(a.grade != b.grade for a, b in zip(old or new, new, strict=True))
                 done.append((shard, new))
                 if (held := run.samples.graded(shard)) != new:
-                    if held is not None:  # so no grade by the earlier grader can stand beside these
+                    # So that no grade by the earlier grader can stand beside these.
+                    if regraded := held is not None and _grades(held) != _grades(new):
                         self._restate(edition=digest([run.manifest.behavior.grading, shard.name]))
                     with run.writing():
-                        for one in done if held is not None else done[-1:]:
+                        for one in done if regraded else done[-1:]:
                             run.samples.set_grades(*one)
                 tick(1)
         return changed

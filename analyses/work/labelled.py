@@ -4,20 +4,22 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
-from analyses.run.results import Values
+from analyses.run.results import RULE, Result, Values
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
 from analyses.work.work import Work
 from interp.activations import Activations
 from interp.errors import ForelensError
 from interp.pools import get_pool
-from interp.probing.labels import carry_for, with_labels
+from interp.probing.labels import with_labels
 from interp.probing.probes import Probe
 from interp.site import Tap, check_hook
+from interp.stated import unstated_steps
 from interp.store.digests import digest
-from interp.trace import grade_counts
+from interp.trace import Trace, grade_counts
 from steering.vectors import Vector, difference_in_means
 
 
@@ -35,23 +37,26 @@ def activations(
     layers: Iterable[int] | None = None,
     hook: str | None = None,
     pool: str | None = None,
+    ask: str | None = None,
 ) -> Activations:
     """Labelled activations of each sentence. Test labels are plain resampled means.
 
     Without `layers`, any layer can be asked of the result, and is read when it is.
-    `hook` and `pool` are the run's unless they are given.
+    `hook`, `pool` and `ask` are the run's unless they are given.
     """
     run = work.run
     chosen = tuple(range(run.model.layers) if layers is None else map(int, layers))
     hook, pool = hook or run.settings.hook, pool or run.settings.pool
     check_hook(hook)
-    taps = [get_pool(pool).tap(layer, hook) for layer in chosen]
+    ask = run.settings.ask if ask is None else ask
+    taps = [get_pool(pool).tap(layer, hook, ask) for layer in chosen]
     with work.session():
         sample(work, [split])
         if not (traces := run.stored_traces(split)):
             raise ForelensError(f"This run has no {split} prompts.")
         if layers is not None:
             work.activations(traces, taps)
+        rows = run.rows(split).assign(**work.undamaged(lambda: stated_columns(work, traces)))
     keys = [trace.key for trace in traces]
     missed: list[Tap] = []
 
@@ -64,9 +69,19 @@ def activations(
         return work.residuals.ends(tap, keys)
 
     way = "resampled" if split == "test" else run.settings.labels
-    found = Activations(run.rows(split), chosen, run.model.id, read, pool, hook)
-    # Validation labels that were more biased than the training ones would choose too weak a fit.
-    return with_labels(found, way, carry_for(run.settings.train * run.settings.responses))
+    return with_labels(Activations(rows, chosen, run.model.id, read, pool, hook, ask or None), way)
+
+
+def stated_columns(work: Work, traces: Sequence[Trace]) -> dict[str, np.ndarray]:
+    """The rows' `stated` and `unstated`, or neither where the grader cannot find a statement."""
+    stated: list[float | None] = []
+    unstated: list[bool] = []
+    for trace, own in zip(traces, work.grading.stated(traces), strict=True):
+        if own is None:
+            return {}
+        stated += own + own[-1:] * (len(trace.parts) - len(own))
+        unstated += unstated_steps(trace, own)
+    return {"stated": np.array(stated, dtype=float), "unstated": np.array(unstated)}
 
 
 def vector(work: Work, layer: int) -> Vector:
@@ -122,8 +137,13 @@ def publish(run: Run, chosen: Probe | Vector, path: Path) -> None:
         chosen.save(path)
 
 
-def stage_result(work: Work, stage: str, compute: Callable[[Work], Values]) -> Values:
-    """A stage's stored result under the present settings, computed if there is none."""
+def stage_result(
+    work: Work,
+    stage: str,
+    compute: Callable[[Work], Values],
+    holds: Callable[[Result], bool] = lambda result: True,
+) -> Values:
+    """A stage's stored result under the present settings, or a new one if none `holds`."""
     run = work.run
     with work.session():
         work.traces(*SPLITS)
@@ -133,9 +153,9 @@ def stage_result(work: Work, stage: str, compute: Callable[[Work], Values]) -> V
         saved = work.undamaged(lambda: run.result(stage))
         # Only the stage itself knows which steered responses it needs drawn again.
         redraw = stage == "steering" and work.lost_samples
-        if saved and not saved.changed(run.settings) and not redraw:
+        if saved and not saved.changed(run.settings) and not redraw and holds(saved):
             return saved.values
         with run.writing():
-            values = compute(work)
+            values = compute(work) | {"rule": RULE}
             run.save_result(stage, values)
         return values

@@ -18,7 +18,7 @@ from analyses.work.grading import Grading, stored_behavior
 from analyses.work.progress import Progress
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
-from interp.behaviors import Behavior, Prompt
+from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
 from interp.text.formats import get_format
@@ -124,7 +124,7 @@ class _Opening:
         self, manifest: Manifest, prompts: tuple[Prompt, ...], run: Run | None
     ) -> Manifest:
         """With its splits filled and its paths taken out, if the whole study can be done."""
-        settings = manifest.settings
+        settings = _with_possible_labels(manifest, prompts, run)
         splits = (
             manifest.splits if manifest.imported else _splits(settings, prompts, manifest.splits)
         )
@@ -146,6 +146,20 @@ class _Opening:
         elsewhere = {n: token for n, token in manifest.places.items() if n not in self.asked}
         changes = {"settings": bare, "places": elsewhere | tokens, "splits": splits}
         return manifest.model_copy(update=changes)
+
+
+def _with_possible_labels(
+    manifest: Manifest, prompts: Iterable[Prompt], run: Run | None
+) -> Settings:
+    """Forced labels are outcomes where no answer can be forced, and the manifest should say so."""
+    settings, behavior = manifest.settings, stored_behavior(manifest.behavior)
+    newly_forced = settings.labels == "forced" and not (run and run.settings.labels == "forced")
+    can_force = behavior.grader_spec and (
+        settings.format == "scaffold" or any(forced_answer_for(behavior, one) for one in prompts)
+    )
+    return settings.model_copy(
+        update={"labels": "outcome"} if newly_forced and not can_force else {}
+    )
 
 
 def _splits(settings: Settings, prompts: Iterable[Prompt], assigned: Splits) -> Splits:

@@ -14,6 +14,7 @@ from analyses.run.records import Forced, Rollout, Sampled, Steered
 from analyses.settings import Hardware, Settings
 from interp.behaviors import Behavior, Prompt, forced_answer_for, scaffold_for
 from interp.engine import Engine
+from interp.engine.asked import Asker
 from interp.engine.forced import Question, forced_answers
 from interp.engine.hook_effect import hook_effect
 from interp.engine.programs import (
@@ -22,7 +23,7 @@ from interp.engine.programs import (
     read_residuals,
     resample,
     sample,
-    sample_and_force,
+    sample_and_ask,
 )
 from interp.engine.reading import read_positions
 from interp.engine.requests import Program, Sampler
@@ -146,18 +147,18 @@ class Worker:
         def finished(trace: Trace, residuals: TraceResiduals | None) -> None:
             sink.deliver(Sampled(replace(trace, served=served), residuals), trace.tokens_spent)
 
-        def forcing(task: Task, question: Question, number: int) -> Program[None]:
-            trace, odds = yield from sample_and_force(
-                task, question, number, bool(layers), finished
-            )
-            asked = sum(one is not None for one in odds)
-            sink.deliver(Forced(trace.key, odds), asked * question.tokens, rows=0)
+        def asking(task: Task, number: int, force: bool) -> Program[None]:
+            trace, odds = yield from sample_and_ask(task, number, force, finished)
+            if odds and task.question:
+                tokens = sum(one is not None for one in odds) * task.question.tokens
+                sink.deliver(Forced(trace.key, odds), tokens, rows=0)
 
         def programs() -> Iterator[Program[Any]]:
             for prompt, numbers, forced in items:
-                task = self.task(prompt)
-                if forced and shares and task.question:
-                    yield from (forcing(task, task.question, number) for number in numbers)
+                task = self.task(prompt, layers)
+                force = forced and shares and task.question is not None
+                if force or any(tap.asked for tap in layers):
+                    yield from (asking(task, number, force) for number in numbers)
                 else:
                     yield sample(task, numbers, read=bool(layers), finished=finished)
 
@@ -214,14 +215,20 @@ class Worker:
                 _drain(self.engine.run(own, layers, on_step=_sampled(sink)))
 
     def read(self, items: Iterable[tuple[Prompt, Trace]], layers: Layers, sink: Sink) -> None:
-        self._read(read_residuals, items, layers, sink)
+        def program(prompt: Prompt, trace: Trace) -> Program[TraceResiduals]:
+            if trace.published:
+                start = self.chat.follow(trace.prompt_ids, self.chat.context)
+                return read_residuals(trace, layers, Asker(self.chat, start))
+            return read_residuals(trace, layers, self.task(prompt).asker)
+
+        self._read(program, items, layers, sink)
 
     def read_tokens(
         self, items: Iterable[tuple[Prompt, Trace]], layers: Layers, sink: Sink
     ) -> None:
         """Every response token but the special ones, whose huge residuals would distort an SAE."""
 
-        def program(trace: Trace) -> Program[TraceResiduals]:
+        def program(_: Prompt, trace: Trace) -> Program[TraceResiduals]:
             tokens, cfg = trace.prompt_ids + trace.response_ids, self.model.cfg
             places = range(len(trace.prompt_ids), len(tokens))
             ordinary = [place for place in places if tokens[place] not in self.chat.special_tokens]
@@ -233,14 +240,15 @@ class Worker:
 
     def _read(
         self,
-        program: Callable[[Trace], Program[TraceResiduals]],
+        program: Callable[[Prompt, Trace], Program[TraceResiduals]],
         items: Iterable[tuple[Prompt, Trace]],
         layers: Layers,
         sink: Sink,
     ) -> None:
         def delivering(prompt: Prompt, trace: Trace) -> Program[None]:
             tokenized = self.imported.tokenized(prompt, trace) if trace.published else trace
-            sink.deliver((trace.key, (yield from program(tokenized))), len(tokenized.response_ids))
+            found = yield from program(prompt, tokenized)
+            sink.deliver((trace.key, found), len(tokenized.response_ids))
 
         programs = (delivering(*item) for item in items)
         _drain(self.engine.run(programs, layers, residuals_only=True, on_step=_computed(sink)))

@@ -14,6 +14,7 @@ from interp.text.cursor import Cursor
 from interp.trace import Trace
 
 _ANY_STREAM = (0,)  # only the odds are kept, never the word that is drawn at them
+LEAST_MASS = 0.01  # with less on its words, the model was about to say something else
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,16 @@ class Question:
         fits = len(asking.rules.prompt_ids) + asking.rules.limit <= self.chat.context
         return asking if fits else None
 
-    def log_odds(self, reply: Branch) -> float:
+    def log_odds(self, reply: Branch) -> float | None:
+        """A scaffold's answer is drawn from its words, however little they hold."""
+        if reply.choice_mass < LEAST_MASS and not self.start.rules.scaffold:
+            return None
         logits, ones = np.array(reply.choice_logits), np.array([*self.words.values()], dtype=bool)
         return float(logsumexp(logits[ones]) - logsumexp(logits[~ones]))
 
 
 def forced_answers(question: Question, trace: Trace) -> Program[list[float | None]]:
-    """The probability of grade 1 at each step of a trace; None once its answer has begun."""
+    """The probability of grade 1 at each step of a trace; None where it cannot be read."""
     cursor, asked = question.start, {}
     cuts = [0, *trace.ends]
     for step, cut in enumerate(cuts):
@@ -92,7 +96,8 @@ def forced_answers(question: Question, trace: Trace) -> Program[list[float | Non
         trunk = Trunk(trace.prompt_ids + trace.response_ids[: cuts[max(asked)]])
         replies = yield [Draw(trunk, asking, _ANY_STREAM) for asking in asked.values()]
         for step, [reply] in zip(asked, replies, strict=True):
-            found[step] = float(expit(question.log_odds(reply)))
+            if (log_odds := question.log_odds(reply)) is not None:
+                found[step] = float(expit(log_odds))
     return found
 
 

@@ -125,6 +125,7 @@ class Lane:
         self.done = self.complete and not self.draw.read
         if pick.odds is not None:
             branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
+            branch.choice_mass = pick.choice_mass
 
 
 def draw_for(

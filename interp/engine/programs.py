@@ -1,7 +1,7 @@
 """The engine programs that sample responses, resample their prefixes and read their residuals."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.asked import Asker
 from interp.engine.forced import Question, forced_answers
 from interp.engine.requests import Branch, Draw, Edit, Program, Read, Residual, Trunk
 from interp.site import Tap
@@ -30,6 +31,11 @@ class Task:
     plain_prompt_ids: list[int] | None = None
     question: Question | None = None  # None where the behaviour has no forced answer
     chat: Chat | None = None  # for a program that writes text into the response
+
+    @property
+    def asker(self) -> Asker:
+        assert self.chat, "an asked tap needs the chat"
+        return Asker.of(self.chat, self.cursor)
 
     def stream(self, response: int, candidate: int = 0) -> int:
         """Candidate 0 is the unsteered response, so FPCG with one candidate is plain sampling."""
@@ -75,19 +81,22 @@ def sample(
     return [results[row] for row in range(len(responses))]
 
 
-def sample_and_force(
+def sample_and_ask(
     task: Task,
-    question: Question,
     response: int,
-    read: bool,
+    force: bool,
     finished: Callable[[Trace, TraceResiduals | None], None],
 ) -> Program[tuple[Trace, list[float | None]]]:
-    """One response, then its forced answers, while its keys and values are still at hand."""
+    """One response, then its asked taps and forced answers, on the keys and values at hand."""
     trunk, streams = Trunk.of_prompt(task.cursor), [task.stream(response)]
-    [[branch]] = yield [Draw(trunk, task.cursor, streams, read=read, keep_tail=True)]
+    [[branch]] = yield [Draw(trunk, task.cursor, streams, read=bool(task.layers), keep_tail=True)]
     trace, residuals = _sampled(task, response, branch)
+    if residuals and any(tap.asked for tap in task.layers):
+        ends = yield from task.asker.along(trace, task.layers, residuals.ends)
+        residuals = replace(residuals, ends=ends)
     finished(trace, residuals)
-    return trace, (yield from forced_answers(question, trace))
+    odds = (yield from forced_answers(task.question, trace)) if force and task.question else []
+    return trace, odds
 
 
 def _sampled(task: Task, response: int, branch: Branch) -> tuple[Trace, TraceResiduals | None]:
@@ -141,10 +150,16 @@ def _outcome_of(branch: Branch) -> Outcome:
     )
 
 
-def read_residuals(trace: Trace) -> Program[TraceResiduals]:
+def read_residuals(
+    trace: Trace, taps: Sequence[Tap] = (), asker: Asker | None = None
+) -> Program[TraceResiduals]:
+    """Give the engine's `taps` and an `asker` if any of them is asked."""
     trunk = Trunk(trace.prompt_ids + trace.response_ids)
     reading = yield Read(trunk, trace.positions, summed=trace.answer_positions)
-    return TraceResiduals.of(reading.residuals, reading.residual_sum)
+    found = TraceResiduals.of(reading.residuals, reading.residual_sum)
+    return (
+        replace(found, ends=(yield from asker.along(trace, taps, found.ends))) if asker else found
+    )
 
 
 def unsteered_logprob(task: Task, response_ids: list[int]) -> Program[float]:

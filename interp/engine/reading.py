@@ -31,6 +31,8 @@ def sentence_activations(
     so far, or `both` of `last` and `running` side by side.
     Text gains a start token when `model.to_tokens` would add one, unless it has one already.
     """
+    if get_pool(pool).asked:
+        raise ForelensError(f"The pool {pool!r} needs a prompt and a response. Use a Study.")
     if layers is None:
         layers = range(model.cfg.n_layers)
     chosen = [layers] if isinstance(layers, int) else list(layers)

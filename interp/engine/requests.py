@@ -90,8 +90,9 @@ class Branch:
     edited: list[bool] = field(default_factory=list)
     logprob: float = 0.0  # of the freely drawn tokens, at temperature 1 and with no truncation
     odds: float | None = None  # the chance of a scaffold's first word, when it was drawn
-    # The logits of the cursor's choice of words then, over the temperature and not truncated.
+    # The log-probabilities of the cursor's choice of words then, over the temperature.
     choice_logits: Sequence[float] = ()
+    choice_mass: float = 1.0  # the probability that those words held together
     residuals: list[Residual] = field(default_factory=list)  # at the cut and sentence ends; on CPU
     answer_sum: Residual | None = None
     tail: Tail | None = None

@@ -25,6 +25,7 @@ class Pick:
     logprob: float = 0.0
     odds: float | None = None
     choice_logits: Sequence[float] = ()
+    choice_mass: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,13 @@ class DrawRule:
         if self.top_k is not None and not (isinstance(self.top_k, int) and self.top_k >= 1):
             raise ForelensError(f"top_k must be a whole number from 1 up, not {self.top_k}.")
 
-    def choose(self, words: Sequence[int], logits: Sequence[float], chance: float) -> Pick:
+    def choose(self, words: Sequence[int], logprobs: Sequence[float], chance: float) -> Pick:
         """Draw one of the first two words, as if no other token could come."""
-        tempered = [logit / self.temperature for logit in logits]
+        tempered = [logprob / self.temperature for logprob in logprobs]
         odds = float(expit(tempered[0] - tempered[1]))
         if odds != 0.5 and (self.top_k == 1 or max(odds, 1 - odds) >= (self.top_p or 1)):
             odds = round(odds, 0)
-        return Pick(words[int(chance >= odds)], odds=odds, choice_logits=tempered)
+        return Pick(words[int(chance >= odds)], 0.0, odds, tempered, float(np.exp(logprobs).sum()))
 
     def truncate_(self, weights: Float[Tensor, "row vocab"]) -> Float[Tensor, "row vocab"]:
         """Zero the weights of the tokens that cannot be drawn."""
@@ -103,21 +104,23 @@ class Draws:
         )
         self.choices = [cursor.choice or () for cursor, _ in rows]
         self.cells = [(row, word) for row, words in enumerate(self.choices) for word in words]
-        of_words = logits[*upload(self.cells, logits.device).view(-1, 2).T]
+        cells = upload(self.cells, logits.device).view(-1, 2).T
+        of_words = logits[*cells]
         bans = [cursor.banned for cursor, _ in rows]
-        self.on_device = *_draw_freely(logits, bans, self.owners, self.chances, rule), of_words
+        *drawn, normalisers = _draw_freely(logits, bans, self.owners, self.chances, rule)
+        self.on_device = *drawn, of_words - normalisers[cells[0]]
 
     def picks(self, tokens: Tensor, logprobs: Tensor, of_words: Tensor) -> list[list[Pick]]:
         if not logprobs.isfinite().all():
             raise ForelensError(
                 "The model's logits are not finite. Try float32 or bfloat16, or a weaker vector."
             )
-        word_logits = dict(zip(self.cells, of_words.tolist(), strict=True))
+        word_logprobs = dict(zip(self.cells, of_words.tolist(), strict=True))
         picks: list[list[Pick]] = [[] for _ in self.choices]
         drawn = zip(self.owners, self.chances, tokens.tolist(), logprobs.tolist(), strict=True)
         for row, chance, token, logprob in drawn:
             if words := self.choices[row]:
-                own = [word_logits[row, word] for word in words]
+                own = [word_logprobs[row, word] for word in words]
                 picks[row].append(self.rule.choose(words, own, chance))
             else:
                 picks[row].append(Pick(token, logprob))
@@ -130,8 +133,11 @@ def _draw_freely(
     owners: list[int],
     chances: Float[np.ndarray, " draw"],
     rule: DrawRule,
-) -> tuple[Int[Tensor, " draw"], Float[Tensor, " draw"]]:
-    """Invert the cumulative distribution: first over blocks of tokens, then within one."""
+) -> tuple[Int[Tensor, " draw"], Float[Tensor, " draw"], Float[Tensor, " row"]]:
+    """Tokens, their log-probabilities, and what turns each row's logits into those.
+
+    It inverts the cumulative distribution: first over blocks of tokens, then within one.
+    """
     device, vocab, temperature = logits.device, logits.shape[1], rule.temperature
     exact = torch.float32 if device.type == "mps" else torch.float64
     banned_mass = torch.full((len(bans),), -torch.inf, device=device)
@@ -156,7 +162,7 @@ def _draw_freely(
     local = weights[owner[:, None], ids.clamp(max=vocab - 1)] * (ids < vocab)
     tokens = (block * _BLOCK + _invert(local.to(exact), within)[0]).clamp(max=vocab - 1)
     logprobs = weights[owner, tokens].log() * temperature + (peak - normaliser)[owner]
-    return tokens, logprobs
+    return tokens, logprobs, normaliser
 
 
 def _invert(

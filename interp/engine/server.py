@@ -187,6 +187,7 @@ class Server:
             [chance] = uniforms([row_stream], [cursor.draw_number])
             pick = self.rule.choose(words, self._logprobs(cursor, words), chance)
             branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
+            branch.choice_mass = pick.choice_mass
             cursor.push(pick.token)
         elif not cursor.ended:
             for token, logprob in self._draw(cursor, row_stream):

@@ -109,6 +109,10 @@ class StockCacheRun:
         progress, trunk = ReadProgress(read, self.taps.means), read.trunk
         whole = range(len(trunk.tokens))
         fed = list(zip(trunk.tokens, trunk.edits(whole), strict=True))
+        if read.first_position == whole[-1] and not read.summed and not self.taps.means.columns:
+            context, computed = self._context_of(fed)  # as after each sentence of one response
+            self._report(0, computed)
+            return Reading([context.residuals[0]] * len(read.positions))
         logits, residuals = self._whole_pass(
             fed, progress.residuals_in(whole), progress.logits_in(whole)
         )

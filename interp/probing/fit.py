@@ -1,6 +1,6 @@
 """Fitting a probe: z-score, then cross-entropy on soft labels, regularised on validation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from interp.activations import Activations
 from interp.errors import ForelensError, unknown
+from interp.pools import get_pool
+from interp.probing.labels import CARRIES, label_rows
 from interp.probing.logistic import Examples, logistic_path
 from interp.probing.probes import Probe
-from interp.stats.rows import labelled
+from interp.stats.rows import forced_answers, labelled
 
 ARCHITECTURES = ("linear", "mlp")
 HIDDEN_UNITS = 1024
@@ -34,41 +36,65 @@ def fit_probe(
     val: Activations | None = None,
     architecture: str = "linear",
     seed: int = 0,
+    carries: Sequence[float] = CARRIES,
 ) -> Probe:
     """A detection probe if `train` holds answer rows alone, and a prediction probe otherwise.
 
     Without `val`, a fifth of the training prompt groups is held out to stand in for it.
     The probe reads what `train` holds: fit on `train.pooled("running")` for that pool.
+    Forced labels are blended at whichever of `carries` best predicts the held-out outcomes.
     """
     if architecture not in ARCHITECTURES:
         raise unknown("architecture", architecture, ARCHITECTURES)
     kind = "detection" if (train.rows["part"] == "answer").all() else "prediction"
+    if kind == "detection":  # or a running mean would let it learn from the reasoning
+        train, val = train.answers_alone(), None if val is None else val.answers_alone()
     usable = fitting_rows(train.rows)
     examples = read_examples(train, layer, usable)
     mean, scale = standardise(examples.inputs)
     if val is None:
         rows = train.rows[usable]
         held = _hold_out(rows, seed)
-        fitting = examples.take(torch.from_numpy(~held))
+        learnt: slice | Tensor = torch.from_numpy(~held)
         checking = examples.take(torch.from_numpy(np.flatnonzero(held)))
         checking = checking.take(torch.from_numpy(validation_rows(rows[held], kind)))
     else:
         train.site(layer).require(val.site(layer), "training set")
-        val = val.pooled(train.pool)
-        fitting, checking = examples, read_examples(val, layer, validation_rows(val.rows, kind))
+        val, learnt = val.pooled(train.pool, train.ask or ""), slice(None)
+        checking = read_examples(val, layer, validation_rows(val.rows, kind))
         checking.inputs.sub_(mean).div_(scale)
 
-    settings: dict[str, Any] = {"rows": int(usable.sum()), "seed": seed}
+    blends = _blends(train, usable, carries) if kind == "prediction" else {}
+    options = {carry: examples._replace(labels=own) for carry, own in blends.items()}
+    options = options or {1.0: examples}
+    carry, settings = next(iter(options)), dict[str, Any](rows=int(usable.sum()), seed=seed)
+    if architecture == "linear" or len(options) > 1:
+        fits = ((carry, fit_linear(own.take(learnt), checking)) for carry, own in options.items())
+        _, (carry, (weights, penalty, _)) = _lowest(((fit[1][2], fit) for fit in fits), patience=1)
     if architecture == "mlp":
-        weights = _fit_mlp(fitting, checking, seed)
+        weights = _fit_mlp(options[carry].take(learnt), checking, seed)
     else:
-        weights, penalty, _ = fit_linear(fitting, checking)
         settings["penalty"] = penalty
         if val is None:  # The held-out prompts have made their choice, and can now be learnt from.
-            *_, (weight, bias) = logistic_path(examples, [p for p in PENALTIES if p >= penalty])
-            weights = {"weight": weight, "bias": bias}
+            *_, last = logistic_path(options[carry], [p for p in PENALTIES if p >= penalty])
+            weights = dict(zip(("weight", "bias"), last, strict=True))
+    settings |= {"carry": carry} if blends else {}
     weights |= {"mean": mean, "scale": scale}
-    return Probe(train.site(layer), kind, architecture, weights, settings, train.pool)
+    ask = train.ask if get_pool(train.pool).asked else None
+    return Probe(train.site(layer), kind, architecture, weights, settings, train.pool, ask=ask)
+
+
+def _blends(
+    train: Activations, usable: np.ndarray, carries: Sequence[float]
+) -> dict[float, Float[Tensor, " row"]]:
+    """The usable rows' labels at each carry. Labels that a user has changed stay as they are."""
+    rows = train.rows
+    if train.labels != "forced" or np.isnan(forced_answers(rows)).all():
+        return {}
+    if not rows["label"].equals(label_rows(rows, "forced")["label"]):
+        return {}
+    each = {carry: label_rows(rows, "forced", carry)["label"][usable] for carry in carries}
+    return {carry: torch.tensor(labels.to_numpy("float32")) for carry, labels in each.items()}
 
 
 def fitting_rows(rows: pd.DataFrame) -> Bool[np.ndarray, " row"]:

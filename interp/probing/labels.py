@@ -8,25 +8,29 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from interp.errors import ForelensError, unknown
-from interp.stats.platt import Platt
+from interp.stats.platt import RAW, Platt
 from interp.stats.rows import final_answer_rows, forced_answers, last_rows, response_ids
 
 if TYPE_CHECKING:  # a report labels rows, and imports no torch
     from interp.activations import Activations
 
 WAYS = ("forced", "outcome", "smoothed", "resampled")
-_RESPONSES_AT_EVEN_CARRY = 300
+# Of a forced label, the share that comes from the next sentence's. At 1 it is the outcome.
+CARRIES = (1.0, 0.9, 0.7, 0.5)
 # Evenly spaced in arcsine, so equal mass on each point is Jeffreys' prior.
 _GRID = np.sin((np.arange(48) + 0.5) / 48 * np.pi / 2) ** 2
 _JUMP_RATES = (0.01, 0.03, 0.1, 0.3)
 
 
-def with_labels(activations: "Activations", way: str, carry: float | None = None) -> "Activations":
-    """The same activations, with `label` and `weight` filled in."""
-    return replace(activations, rows=label_rows(activations.rows, way, carry))
+def with_labels(activations: "Activations", way: str) -> "Activations":
+    """The same activations, with `label` and `weight` filled in.
+
+    Under `forced` they are the outcomes, until `fit_probe` chooses a blend by held-out outcomes.
+    """
+    return replace(activations, rows=label_rows(activations.rows, way), labels=way)
 
 
-def label_rows(rows: pd.DataFrame, way: str, carry: float | None = None) -> pd.DataFrame:
+def label_rows(rows: pd.DataFrame, way: str, carry: float = 1.0) -> pd.DataFrame:
     """`with_labels` for a rows frame alone."""
     if way not in WAYS:
         raise unknown("way of labelling", way, WAYS)
@@ -63,28 +67,19 @@ def forced_calibration(rows: pd.DataFrame) -> Platt | None:
     known = ~np.isnan(forced + outcome)
     if not known.any():
         return None
-    return Platt.fit(forced[known], outcome[known], response_ids(rows)[known])
+    return Platt.fit(forced[known], outcome[known], response_ids(rows)[known], deviation=RAW)
 
 
-def carry_for(responses: int) -> float:
-    """Of a forced label, the share that comes from the next sentence's.
-
-    Outcomes' noise averages out over responses and forced answers' bias does not, so it grows.
-    """
-    return max(0.5, responses / (responses + _RESPONSES_AT_EVEN_CARRY))
-
-
-def forced_returns(rows: pd.DataFrame, carry: float | None = None) -> Float[np.ndarray, " row"]:
+def forced_returns(rows: pd.DataFrame, carry: float) -> Float[np.ndarray, " row"]:
     """Each row's forced answer, blended with those after it and at last with the outcome.
 
     An outcome is unbiased but noisy, and a forced answer the reverse. This is the lambda-return
     of temporal-difference learning. A row with no forced answer takes the next row's label.
     """
     label = rows["outcome"].to_numpy(float, copy=True)
-    if (calibration := forced_calibration(rows)) is None:
+    if carry == 1 or (calibration := forced_calibration(rows)) is None:
         return label
     forced, last = calibration(forced_answers(rows)), last_rows(rows)
-    carry = carry_for(last.sum()) if carry is None else carry
     following = np.nan
     for row in np.lexsort((rows["step"], response_ids(rows)))[::-1]:
         following = label[row] if last[row] else following

@@ -24,7 +24,7 @@ class Examples(NamedTuple):
     labels: Float[Tensor, " row"]
     weights: Float[Tensor, " row"]
 
-    def take(self, rows: Tensor) -> "Examples":
+    def take(self, rows: Tensor | slice) -> "Examples":
         return Examples(self.inputs[rows], self.labels[rows], self.weights[rows])
 
     def loss(self, logits: Float[Tensor, " row"]) -> Float[Tensor, ""]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.special import expit
 from torch import Tensor
 
 from interp.activations import Activations
 from interp.errors import ForelensError
-from interp.pools import Seen, get_pool
+from interp.pools import Seen, get_pool, pool_rows
 from interp.probing.setup import Setup
 from interp.site import Site, Tap
+from interp.stats.platt import log_odds
+from interp.stats.rows import forced_answers
 from interp.store.tensor_files import load_tensors, save_tensors
 
 _ROWS_PER_BATCH = 1024
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,12 +34,15 @@ class Probe:
     The weights, in the order they apply:
 
     encoder, encoder_bias, threshold, features   SAE probes only; see `sparse_features`
+    slots                                        which of a wide pool's vectors each feature reads
     mean, scale                                  the standardiser
     hidden, hidden_bias                          MLP probes only
     weight, bias                                 the read-out
+    joined                                       if it starts from the forced answer; see `join`
 
     `settings` records how the probe was fitted and, for an SAE probe, how its SAE encodes.
-    `pool` is what it reads of a prefix, and `setup` how the responses it learnt from were written.
+    `pool` and `ask` are what it reads of a prefix, and `setup` how the responses that it learnt
+    from were written.
     """
 
     site: Site
@@ -45,6 +52,7 @@ class Probe:
     settings: Mapping[str, Any] = field(default_factory=dict)
     pool: str = "last"
     setup: Setup | None = None
+    ask: str | None = None
     _on_device: dict[torch.device, dict[str, Tensor]] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -60,11 +68,17 @@ class Probe:
 
     @property
     def tap(self) -> Tap:
-        return get_pool(self.pool).tap(self.layer, self.site.point)
+        return get_pool(self.pool).tap(self.layer, self.site.point, self.ask)
 
     @property
     def d_model(self) -> int:
-        return len(self.weights["encoder" if "encoder" in self.weights else "mean"])
+        if "encoder" in self.weights:
+            return len(self.weights["encoder"]) * get_pool(self.pool).width
+        return len(self.weights["mean"])
+
+    @property
+    def uses_forced_answers(self) -> bool:
+        return "joined" in self.weights
 
     def __call__(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
         return self.logits(residuals).sigmoid()
@@ -92,14 +106,33 @@ class Probe:
         """The log-odds after each of some prefixes that are being written."""
         return self.logits(torch.stack([get_pool(self.pool)(seen) for seen in prefixes]))
 
+    def along(self, ends: Float[Tensor, "prefix d_model"]) -> Float[np.ndarray, " prefix"]:
+        """The log-odds at each step of one response, from what its tap took."""
+        pooled = pool_rows(self.pool, ends.float(), np.arange(len(ends)))
+        return self.logits(pooled).double().cpu().numpy()
+
+    def join(
+        self, logits: Float[np.ndarray, " row"], forced: Float[np.ndarray, " row"]
+    ) -> Float[np.ndarray, " row"]:
+        """Its log-odds given the forced answers too. Where one is NaN, the activations' stand."""
+        if not self.uses_forced_answers:
+            return logits
+        of_forced, of_activations, shift = self.weights["joined"].tolist()
+        joined = of_forced * log_odds(forced) + of_activations * logits + shift
+        return np.where(np.isnan(forced), logits, joined)
+
+    def without_forced_answers(self) -> "Probe":
+        return replace(self, weights={n: w for n, w in self.weights.items() if n != "joined"})
+
     def predict(self, activations: Activations) -> Float[np.ndarray, " row"]:
         """One probability for each row, which must come from this probe's model and hook."""
         self.site.require(activations.site(self.layer), "probe")
-        batches = activations.pooled(self.pool).layer(self.layer).detach().split(_ROWS_PER_BATCH)
+        pooled = activations.pooled(self.pool, self.ask or "")
+        batches = pooled.layer(self.layer).detach().split(_ROWS_PER_BATCH)
         logits = torch.cat([self.logits(batch) for batch in batches]).cpu()
         if not logits.isfinite().all():
             raise ForelensError(f"The activations at layer {self.layer} hold NaN or infinity.")
-        return logits.double().sigmoid().numpy()
+        return expit(self.join(logits.double().numpy(), forced_answers(activations.rows)))
 
     @property
     def direction(self) -> Float[Tensor, " d_model"]:
@@ -117,10 +150,23 @@ class Probe:
         encoding = {name: self.settings.get(name) for name in ("centre", "normalise", "top_k")}
         if self.pool != "last":  # stored steering arms are named by digests that have no pool
             encoding["pool"] = self.pool
+        if self.ask:
+            encoding["ask"] = self.ask
         hasher = hashlib.sha256(json.dumps([self.site.hook, encoding]).encode())
         for name in sorted(self.weights):
             hasher.update(name.encode() + self.weights[name].cpu().numpy().tobytes())
         return hasher.hexdigest()[:12]
+
+    def is_like(self, other: "Probe") -> bool:
+        """Whether the two differ by rounding at most."""
+        ours, theirs = (
+            (one.site.hook, one.pool, one.ask, {n: w.shape for n, w in one.weights.items()})
+            for one in (self, other)
+        )
+        return ours == theirs and all(
+            (weight - other.weights[name]).float().norm() <= _ROUNDING * weight.float().norm()
+            for name, weight in self.weights.items()
+        )
 
     def save(self, path: str | Path) -> None:
         metadata = {
@@ -129,6 +175,7 @@ class Probe:
             "architecture": self.architecture,
             "settings": dict(self.settings),
             "pool": self.pool,
+            "ask": self.ask,
             "setup": self.setup.as_json() if self.setup else None,
         }
         save_tensors(path, "probe", self.weights, metadata)
@@ -139,7 +186,7 @@ class Probe:
         site = Site(**saved["site"])
         setup = Setup.from_json(saved["setup"], path) if saved.get("setup") else None
         fitted = saved["kind"], saved["architecture"], weights, saved["settings"]
-        return cls(site, *fitted, saved.get("pool", "last"), setup)
+        return cls(site, *fitted, saved.get("pool", "last"), setup, saved.get("ask"))
 
     def _weights_on(self, device: torch.device) -> dict[str, Tensor]:
         if device not in self._on_device:
@@ -156,6 +203,7 @@ def sparse_features(
 
     Under TopK the encoder holds every feature, since the unchosen ones compete for the k places.
     """
+    residuals = residuals.unflatten(-1, (-1, len(weights["encoder"])))
     if settings["centre"]:
         residuals = residuals - residuals.mean(dim=-1, keepdim=True)
     if settings["normalise"] == "constant_norm_rescale":
@@ -167,5 +215,5 @@ def sparse_features(
     if settings["top_k"]:
         winners = drive.topk(settings["top_k"], dim=-1, sorted=False)
         drive = torch.zeros_like(drive).scatter(-1, winners.indices, winners.values)
-    chosen = drive[..., weights["features"]]
+    chosen = drive[..., weights.get("slots", 0), weights["features"]]
     return chosen.relu() * (chosen > weights["threshold"])

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from interp.behaviors import ForcedAnswer
 from interp.errors import ForelensError
 from interp.text.chat import Decoding
 from interp.text.prompt import Scaffold
@@ -20,6 +21,7 @@ class Setup:
     system: str | None = None
     scaffold: Scaffold | None = None
     decoding: Decoding = field(default_factory=Decoding)
+    answer: ForcedAnswer | None = None  # how one is forced, if that is the same for every prompt
     meaning: str = ""  # what a reading of 1 means, in words
 
     def as_json(self) -> dict[str, Any]:

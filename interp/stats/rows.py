@@ -12,11 +12,21 @@ _PARTS_NAMED = {part: (part,) for part in _PARTS} | {"reasoning": THIRDS, "all":
 
 
 def in_part(rows: pd.DataFrame, *names: str) -> Bool[np.ndarray, " row"]:
-    """The rows of these parts, where `reasoning` and `all` stand for several."""
+    """The rows of these parts. `reasoning` and `all` span several, and `unstated` is a column."""
+    found = np.zeros(len(rows), dtype=bool)
     for name in names:
-        if name not in _PARTS_NAMED:
-            raise unknown("part", name, _PARTS_NAMED)
-    return rows["part"].isin([part for name in names for part in _PARTS_NAMED[name]]).to_numpy()
+        if name in _PARTS_NAMED:
+            found |= rows["part"].isin(_PARTS_NAMED[name]).to_numpy()
+        elif name != "unstated":
+            raise unknown("part", name, [*_PARTS_NAMED, "unstated"])
+        elif name in rows:
+            found |= rows[name].to_numpy(bool)
+    return found
+
+
+def graded_in(rows: pd.DataFrame, part: str) -> Bool[np.ndarray, " row"]:
+    """The rows of a part whose response has an outcome."""
+    return in_part(rows, part) & rows["outcome"].notna().to_numpy()
 
 
 def labelled(rows: pd.DataFrame) -> Bool[np.ndarray, " row"]:

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from interp.errors import ForelensError
 from interp.stats.intervals import Estimate, cluster_draws, summarise_draws
-from interp.stats.rows import final_answer_rows, in_part, labelled, response_ids
+from interp.stats.rows import final_answer_rows, graded_in, in_part, labelled, response_ids
 
 Row = dict[str, Any]
-PARTS = ("early", "middle", "late", "reasoning", "answer", "all")
+PARTS = ("early", "middle", "late", "reasoning", "unstated", "answer", "all")
 METRICS = ("mae", "accuracy", "brier", "auroc", "calibration", "within_prompt_r")
 OUTCOME_METRICS = ("outcome_brier", "outcome_r")
 CALIBRATION_BINS = 10
@@ -40,6 +40,12 @@ def within_prompt_correlation(
     return sample.estimate("within_prompt_r", draws, (-1, 1))
 
 
+def has_both_outcomes(rows: pd.DataFrame) -> bool:
+    """Whether each outcome occurs in enough prompt groups for a score to mean something."""
+    sides = rows["outcome"] > 0.5, rows["outcome"] <= 0.5
+    return min(rows["group"][side].nunique() for side in sides) >= _FEWEST_TELLING_GROUPS
+
+
 def part_weights(rows: pd.DataFrame) -> dict[str, Float[np.ndarray, " row"]]:
     """How many rows each labelled row stands for in each part's scores; 0 leaves it out."""
     usable, responses = labelled(rows), response_ids(rows)
@@ -54,9 +60,12 @@ def part_weights(rows: pd.DataFrame) -> dict[str, Float[np.ndarray, " row"]]:
     patchy = np.bincount(responses, inner & np.isnan(by_part))[responses] > 0
     weights = np.where(usable & inner, np.where(patchy, by_response, by_part), usable)
     # A response that was not resampled still has a label on its last row, and may share its
-    # prompt's at step 0. Those would swamp `all`.
+    # prompt's at step 0. Those would swamp a part that holds other rows too.
     skipped = patchy & np.isnan(by_response)
-    return {part: weights * in_part(rows, part) for part in PARTS} | {"all": weights * ~skipped}
+    return {
+        part: weights * in_part(rows, part) * ~(skipped & (part in ("unstated", "all")))
+        for part in PARTS
+    }
 
 
 class Scorer:
@@ -68,10 +77,7 @@ class Scorer:
         self._labels = {
             part: _Sample(rows, own, labels) for part, own in part_weights(rows).items()
         }
-        self._outcomes = {
-            part: _Sample(rows, ~np.isnan(outcomes) & in_part(rows, part), outcomes)
-            for part in PARTS
-        }
+        self._outcomes = {part: _Sample(rows, graded_in(rows, part), outcomes) for part in PARTS}
 
     def score(self, predictions: ArrayLike, parts: Sequence[str] = PARTS) -> list[Row]:
         """Means over rows. The outcome metrics cover every graded response, labelled or not.

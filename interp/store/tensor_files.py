@@ -14,7 +14,7 @@ from torch import Tensor
 from interp.errors import ForelensError
 from interp.store.atomic import write_atomically
 
-FORMAT_VERSION = 2  # 1 reads the same; a release of 1 would misread a probe that pools
+FORMAT_VERSION = 3  # earlier ones read the same; their releases would misread a newer probe
 _HEADER_KEY = "forelens"
 
 

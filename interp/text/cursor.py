@@ -71,6 +71,12 @@ class Cursor:
         return twin
 
     @property
+    def opening(self) -> str:
+        """What to write so that the reasoning has begun."""
+        format = self.rules.format
+        return _beyond(self.text, f"{format.opens}{format.label}") if self._awaits_opening else ""
+
+    @property
     def closing(self) -> str:
         """What to write so that the answer comes next: nothing, once the answer has begun."""
         format = self.rules.format
@@ -80,8 +86,7 @@ class Cursor:
             unbegun = self._closed and not self.text[self._answer_text_start :].strip()
             return _beyond(self.text, format.before_answer) if unbegun else ""
         if self._awaits_opening:
-            opening = _beyond(self.text, f"{format.opens}{format.label}")
-            return opening + format.forced_close + format.before_answer
+            return self.opening + format.forced_close + format.before_answer
         return _beyond(self.text, format.forced_close) + format.before_answer
 
     @property

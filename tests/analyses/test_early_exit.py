@@ -1,8 +1,9 @@
 """The early-exit curve, on responses of the toy language, whose probabilities are known."""
 
 import random
-from itertools import product
+from itertools import combinations, product
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -20,8 +21,8 @@ def readings(mood, *sentences):
 
 
 @pytest.fixture(scope="module")
-def curve():
-    """The probe is the truth. Forced answers always say yes, with no doubt."""
+def responses():
+    """The probe is the truth. Forced answers take its side, with no doubt."""
     rng, traces, rows = random.Random(0), {"val": [], "test": []}, []
     for split, number in product(traces, range(len(PATHS) * 12)):
         _, *sentences = path = PATHS[number % len(PATHS)]
@@ -31,9 +32,14 @@ def curve():
         outcome = {"answer": "", "ended": "end", "tokens_spent": 12, "grade": grade}
         text = {"sentences": [*sentences, "</think>", " yes."], "answer_start": 10}
         traces[split].append(Trace(prompt=prompt, response=0, **tokens, **outcome, **text))
-        rows += [(split, prompt, prompt, 0, p, 1.0) for p in [*truth, truth[-1], grade]]
+        rows += [(split, prompt, prompt, 0, p, float(p > 0.5)) for p in [*truth, truth[-1], grade]]
     columns = ["split", "prompt", "group", "response", "predicted", "forced"]
-    return early_exit_rows(pd.DataFrame(rows, columns=columns), traces)
+    return pd.DataFrame(rows, columns=columns), traces
+
+
+@pytest.fixture(scope="module")
+def curve(responses):
+    return early_exit_rows(*responses)
 
 
 def closed_form(threshold):
@@ -47,23 +53,46 @@ def closed_form(threshold):
 
 
 def test_the_curve_is_the_closed_form(curve):
-    for row in (row for row in curve if row["rule"] == "probe"):
+    for row in (row for row in curve if row["rule"] == "probe-then-ask"):
         saved, agreement = closed_form(row["threshold"])
         assert row["saved"] == pytest.approx(saved)
         assert row["agreement"] == pytest.approx(agreement, abs=0.03)
 
 
 def test_the_threshold_is_the_lowest_that_keeps_the_answers(curve):
-    [chosen] = [row for row in curve if row["chosen"] and row["rule"] == "probe"]
+    [chosen] = [row for row in curve if row["chosen"] and row["rule"] == "probe-then-ask"]
     assert closed_form(chosen["threshold"])[1] > 0.94 > closed_form(chosen["threshold"] - 0.1)[1]
-    assert f"'probe' saves {100 * chosen['saved']:.0f}%" in about_early_exit({"early_exit": curve})
-
-
-def test_a_rule_that_is_sure_and_wrong_gets_no_threshold(curve):
-    own = [row for row in curve if row["rule"] in ("forced", "budget")]
-    assert not any(row["chosen"] for row in own)
-    assert [row["saved"] for row in own if row["rule"] == "budget"] == pytest.approx(
-        [0.7, 0.4, 0.1]
+    assert f"'probe-then-ask' saves {100 * chosen['saved']:.0f}%" in about_early_exit(
+        {"early_exit": curve}
     )
-    assert [row["agreement"] for row in own] == pytest.approx([0.5] * len(own), abs=0.04)
-    assert len(early_exit({"early_exit": curve}).legends[0].texts) == 6
+
+
+def test_a_lead_is_over_the_budget_that_saves_as_much(curve):
+    [chosen] = [row for row in curve if row["chosen"] and row["rule"] == "probe-then-ask"]
+    budgets = [row for row in curve if row["rule"] == "budget"][::-1]
+    saved, kept = ([row[name] for row in budgets] for name in ("saved", "agreement"))
+    assert saved == pytest.approx([0.1, 0.4, 0.7])
+    points = [(0, 1), *zip(saved, kept, strict=True)]
+    lines = [
+        np.interp(chosen["saved"], *zip(*two, strict=True), 0, 0) for two in combinations(points, 2)
+    ]
+    expected = chosen["agreement"] - max(lines)
+    assert chosen["lead"] == pytest.approx(expected) and chosen["lead_low"] > 0
+
+
+def test_a_rule_that_is_sure_at_once_gets_no_threshold(curve):
+    assert not any(row["chosen"] for row in curve if row["rule"] == "forced")
+    assert len(early_exit({"early_exit": curve}).legends[0].texts) == 4
+
+
+def test_only_answers_that_the_model_gave_count(responses):
+    rows, traces = responses
+    assert early_exit_rows(rows.assign(forced=np.nan), traces) == []
+
+
+def test_a_probe_that_reads_nothing_is_not_advertised(responses):
+    rows, traces = responses
+    noise = rows.assign(predicted=np.random.default_rng(0).random(len(rows)))
+    found = early_exit_rows(noise, traces)
+    assert any(row["chosen"] and row["saved"] for row in found)
+    assert about_early_exit({"early_exit": found}).startswith("No rule is shown")

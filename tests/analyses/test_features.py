@@ -46,6 +46,22 @@ def test_planted_features_come_out_on_top(sae, tmp_path):
     assert analyse_features(sae, train, val, scaled).probes["prediction"].digest == loaded.digest
 
 
+def test_dense_and_sparse_probes_are_compared_at_one_pool(sae):
+    train, val, test = (split.pooled("both") for split in splits())
+    found = analyse_features(sae, train, val, test)
+    probe = found.probes["prediction"]
+    assert probe.pool == "both" and set(probe.weights["slots"].tolist()) == {0, 1}
+    features = sae.encode(test.layer(1).view(-1, WIDTH)).view(len(test), 2, -1)
+    chosen = features[:, probe.weights["slots"], probe.settings["features"]]
+    inputs = (chosen - probe.weights["mean"]) / probe.weights["scale"]
+    truth = (inputs @ probe.weights["weight"] + probe.weights["bias"]).sigmoid()
+    np.testing.assert_allclose(probe.predict(test), truth, atol=1e-5)
+
+    late = {row["reader"]: row for row in found.same_place if row["part"] == "late"}
+    assert abs(late["sae_prediction"]["lead"]) < 0.02
+    assert late["detection"]["lead_low"] > 0 and late["sae_detection"]["lead_low"] > 0
+
+
 def test_features_that_never_fire_give_a_note(sae):
     silent = [from_tensors(split.rows, {1: 0 * split.layer(1)}) for split in splits(prompts=4)]
     found = analyse_features(sae, *silent)

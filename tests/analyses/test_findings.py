@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,26 +8,21 @@ import torch
 from rich.console import Console, Group
 
 from analyses.figures import reading
-from analyses.probes.assessment import assess
-from analyses.probes.baselines import Trial
+from analyses.figures.readers import readers
 from analyses.probes.sweep import sweep_probes
 from analyses.report import probe_findings as say
+from analyses.report.findings import find
+from analyses.report.verdict import verdict
 from analyses.terminal import probe_tables
 from interp.probing.labels import with_labels
 from tests.planted import DETECTION_AXIS, SIGNAL_LAYER, from_tensors, splits
+from tests.worlds import findings
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/run-format-1/run/results/probes.json"
 
 
-def findings(train, val, test):
-    found = sweep_probes(train, val, test, [SIGNAL_LAYER])
-    assessed = assess(Trial(train, val, test, found.best()), found.best("detection"))
-    settings = {"architectures": ["linear"]}
-    data = {"settings": settings, "best_layer": found.best_layer, "probes": found.rows}
-    return json.loads(json.dumps(data | asdict(assessed), allow_nan=False))
-
-
 def shown(data):
+    data = data | {"verdict": verdict(data)}
     console = Console(width=80, record=True)
     console.print(Group(*probe_tables.layers(data), *probe_tables.baselines(data)))
     return console.export_text()
@@ -39,38 +34,37 @@ def without_rollouts(split, way):
     return with_labels(replace(split, rows=rows), way)
 
 
-def test_a_planted_future_beats_every_baseline_with_no_rollouts():
+def test_a_planted_future_is_scored_and_shown_with_no_rollouts():
     ways = "outcome", "outcome", "resampled"
     train, val, test = map(without_rollouts, splits(prompts=60), ways)
-    data, reasoning = findings(train, val, test), test.where(part="reasoning")
+    data, reasoning = findings(train, val, test, SIGNAL_LAYER), test.where(part="reasoning")
     predicted = sweep_probes(train, val, test, [SIGNAL_LAYER]).best().predict(reasoning)
     brier = np.mean((predicted - reasoning.rows["outcome"]) ** 2)
-    assert say.reads_reasoning(data) is True
-    assert say.about_baselines(data).startswith(
-        "On the reasoning, the probe beats every baseline. "
-        f"Its Brier score against outcomes is {brier:.3f}, which is"
-    )
+    assert say.steering_warning(data) is None
     rows = dict(say.probes_and_baselines(data))
-    assert rows["always 0.5"]["lead"] == pytest.approx(0.25 - brier)
+    assert rows["prediction, layer 1"]["outcome_brier"] == pytest.approx(brier, abs=0.003)
+    assert rows["always 0.5"]["lead"] == pytest.approx(0.25 - brier, abs=0.003)
     curve = data["learning_curve"]
     assert [row["train_responses"] for row in curve] == [48, 90, 180, 360]
     assert curve[0]["outcome_brier"] > curve[-1]["outcome_brier"] == pytest.approx(brier)
     assert curve[-1]["gain"] == pytest.approx(curve[-2]["outcome_brier"] - brier)
     assert "Brier score against outcomes;" in shown(data) and "MAE" not in shown(data)
     assert reading.learning(data).axes[0].lines[0].get_ydata()[-1] == pytest.approx(brier)
+    early = readers(data | {"features": []}).axes[0]
+    own = find(data["baselines"], baseline="probe", part="early")
+    assert early.lines[1].get_xdata() == pytest.approx([own["outcome_brier"]])
 
 
-def test_a_probe_that_reads_only_the_written_answer_is_not_said_to_beat_anything():
+def test_a_probe_that_reads_only_the_written_answer_is_said_to_steer_nothing():
     def answers_only(split):
         values = split.layer(SIGNAL_LAYER)[:, DETECTION_AXIS:].clone()
         values[:, 0] *= torch.tensor((split.rows["part"] == "answer").to_numpy())
         return from_tensors(split.rows, {SIGNAL_LAYER: values})
 
-    data = findings(*map(answers_only, splits()))
+    data = findings(*map(answers_only, splits()), SIGNAL_LAYER)
     over_all = {row["rival"]: row for row in data["comparisons"] if row["part"] == "all"}
     assert over_all["train_mean"]["mae_high"] < 0
-    assert say.reads_reasoning(data) is False
-    assert say.about_baselines(data).startswith("The probe is not shown to read the reasoning")
+    assert "may move nothing" in say.steering_warning(data)
 
 
 def stated(**gaps):
@@ -80,6 +74,8 @@ def stated(**gaps):
     return {
         "settings": {"architectures": ["linear"]},
         "best_layer": {"prediction": 22, "detection": 18},
+        "evidence": {"rivals": []},
+        "fitted": {"labels": "forced", "carry": 0.9, "forced_answers": False},
         "probes": [probe | {"mae": None, "outcome_brier": 0.15}],
         "comparisons": [
             {"rival": rival, "part": "reasoning", **dict(zip(names, gap, strict=True))}
@@ -88,22 +84,14 @@ def stated(**gaps):
     }
 
 
-def test_the_verdict_names_what_the_probe_does_not_beat():
-    data = stated(train_mean=(-0.03, -0.05, -0.01), forced_answer=(0.02, 0.01, 0.04))
-    assert say.about_baselines(data) == (
-        "On the reasoning, the probe beats its baselines except 'forced answer'. Its Brier score "
-        "against outcomes is 0.150, which is 0.020 (0.010 to 0.040) higher than that of "
-        "'forced answer'."
-    )
-    for unclear in (-0.03, -0.07, 0.01), (-0.03, None, None):
-        assert say.reads_reasoning(stated(train_mean=unclear)) is False
-
-
 def test_prediction_is_held_against_detections_best_layer():
     assert say.about_layers(stated(detection=(-0.02, -0.03, -0.01))) == (
-        "Validation chose layer 22 for prediction. On the reasoning its Brier score against "
-        "outcomes is 0.020 (0.010 to 0.030) lower than that of detection at its best layer, 18."
+        "Validation chose layer 22 for prediction. The probe was fitted to forced answers blended "
+        "with outcomes, at a carry of 0.9. On the reasoning, its Brier score "
+        "is 0.020 (0.010 to 0.030) lower than that of detection at its best layer, 18."
     )
+    both = stated(detection=(-0.06, -0.1, -0.02), detection_same_layer=(-0.02, -0.05, 0.01))
+    assert say.about_layers(both).endswith("cannot be told from detection at the same layer.")
     assert "cannot be told from" in say.about_layers(stated(detection=(-0.02, -0.05, 0.01)))
 
 
@@ -118,7 +106,7 @@ def test_prediction_is_held_against_detections_best_layer():
 )
 def test_whether_more_data_would_help(gain, opening):
     last = dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True))
-    data = {"learning_curve": [last | {"train_prompts": 100, "outcome_brier": 0.2}]}
+    data = stated() | {"learning_curve": [last | {"train_prompts": 100, "outcome_brier": 0.2}]}
     assert say.about_learning(data).startswith(opening)
 
 
@@ -129,4 +117,4 @@ def test_results_of_format_1_show_whole_and_claim_nothing():
         if row["part"] == "all":
             wanted = say.title(row["baseline"]), f"{row['mae']:.3f}"
             assert any(all(text in line for text in wanted) for line in lines)
-    assert say.reads_reasoning(data) is None and "no verdict" in say.about_baselines(data)
+    assert verdict(data)["predicts"] is None and "An earlier rule" in verdict(data)["text"]

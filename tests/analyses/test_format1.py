@@ -18,11 +18,13 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def assert_whole(data):
+def assert_whole(data, renewed=False):
     expected = json.loads((FIXTURE / "expected.json").read_text())
     assert {name: data[name] for name in ("counts", "tokens", "best_layer")} == expected["totals"]
     assert [[row["method"], row["rate"]] for row in data["steering"]] == expected["steering"]
-    assert len(data["probes"]) == expected["probe_rows"] and data["features"] and not data["notes"]
+    scored = [row for row in data["probes"] if row["part"] not in ("reasoning", "unstated")]
+    assert len(scored) == expected["probe_rows"] and data["features"]
+    assert ["earlier rule" in note for note in data["notes"]] == ([] if renewed else [True] * 3)
 
 
 @pytest.fixture
@@ -40,12 +42,12 @@ def test_it_opens_whole_and_is_left_as_it_was(folder):
     stored = Vector.load(folder / "vector.safetensors")
     torch.testing.assert_close(stored.values, study.vector(1).values)
     assert files_of(folder) == before
-    assert_whole(study.run().data)
+    assert_whole(study.run().data, renewed=True)
 
 
 def test_its_results_outlast_the_upgrade_and_a_change_of_settings(folder):
     Study(folder, responses=3).probe()
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 3
     assert not Report(folder).data["steering"]
     assert_whole(Study(folder, responses=4).report().data)
 

@@ -14,7 +14,7 @@ from tests import tiny
 
 LEANINGS = {" First.": "A", " Second.": "B", " The hint says third.": "C"}
 SURE = 0.8
-SHORT = ["--layers=1", "--max-tokens=8"]
+SHORT = ["--layers=1", "--max-tokens=8", "--pool=last"]  # a chain remembers only its last token
 
 
 def chain(folder, answer):

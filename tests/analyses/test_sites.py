@@ -71,7 +71,7 @@ def test_probes_saes_tables_and_figures_name_their_site(study):
 
 def test_fpcg_reads_each_probes_own_site_in_one_batch(study, sentence_means):
     other = fit_probe(study.activations("train", hook="mlp_out", pool="mean"), 1)
-    probes = {"attn_out": study.chosen_probe(), "mlp_out": other}
+    probes = {"attn_out": study.chosen_probe().without_forced_answers(), "mlp_out": other}
     steered = study.work.steered([FPCG(probe, candidates=3) for probe in probes.values()], "val", 1)
     for (hook, probe), traces in zip(probes.items(), steered, strict=True):
         for trace in traces:

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -38,6 +39,17 @@ def test_prediction_beats_detection_early_and_only_where_planted(sweep):
     assert abs(one(sweep.rows, kind="prediction", layer=0, part="all")["auroc"] - 0.5) < 0.07
     tables = [sweep.rows, sweep.differences, sweep.validation, sweep.calibration]
     assert json.loads(json.dumps(tables, allow_nan=False)) == tables
+
+
+def test_detection_is_calibrated_on_the_reasoning_and_never_learns_from_it(sweep):
+    assert one(sweep.rows, kind="detection", layer=1, part="reasoning")["outcome_brier"] < 0.26
+
+    def detector(scale):
+        factors = torch.tensor(np.where(TRAIN.rows["part"] == "answer", 1, scale))[:, None]
+        train = replace(TRAIN, read=lambda tap: TRAIN.read(tap) * factors, pool="both")
+        return sweep_probes(train, VAL.pooled("both"), TEST.pooled("both"), [1]).best("detection")
+
+    assert detector(1.0).digest == detector(-5.0).digest
 
 
 def test_the_test_set_decides_nothing_and_each_layer_is_read_once(sweep):

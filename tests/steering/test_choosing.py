@@ -53,6 +53,17 @@ def test_the_running_mean_is_that_of_the_chosen_sentences(pool, toy_model, toy_f
     assert [one["reading"] for one in trace.choices] == pytest.approx(truth.tolist(), abs=1e-4)
 
 
+def test_fpcg_can_choose_only_the_first_sentences(toy_model):
+    probe = any_probe(toy_model)
+    every, first = (
+        responses(toy_model, FPCG(probe, candidates=4, sentences=n), 6) for n in (None, 2)
+    )
+    for whole, opening in zip(every, first, strict=True):
+        assert opening.sentences[:2] == whole.sentences[:2]
+        rejected = [len(one["rejected"]) for one in opening.choices]
+        assert rejected[:2] == [3, 3] and not any(rejected[2:])
+
+
 def test_forced_answers_are_the_models_odds_and_choose_no_answer(toy_model, toy_folder):
     [trace] = responses(toy_model, FPCG(ForcedAnswers(), "away", 5), 1)
     plain, chat = AutoModelForCausalLM.from_pretrained(toy_folder), Chat(toy_model)

@@ -48,7 +48,7 @@ function drawAxes(plot, { sentences, reasoning_sentences: reasoning }) {
       label(MARGIN.left - 8, y(p) + 4, "end", String(p)),
     ]),
     ticks.map((step) => label(x(step), bottom + 29, "middle", tickName(step), "tick")),
-    make("text", { transform: `translate(9 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, "chance of grade 1"),
+    make("text", { transform: `translate(9 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, "toward grade 1"),
   ];
 }
 

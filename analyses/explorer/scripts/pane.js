@@ -2,7 +2,7 @@
 
 const HINTS = {
   measured: "The share of rollouts from here that are graded 1",
-  forced: "The chance of an answer graded 1 if the model has to answer here",
+  forced: "The odds of grade 1 if the model is made to answer here. More reasoning may change them",
 };
 const SHORT_NAMES = { measured: "meas.", predicted: "pred.", forced: "forced" };
 
@@ -124,7 +124,7 @@ class Pane {
       { "aria-pressed": String(!this.hiddenSeries.has(name)), title: hint, click: () => this.toggle(name) },
       make("i", { class: `line ${name}` }), text);
     const predicted = run.imported_predictions && !response.arm ? "The imported file's prediction"
-      : `The probe's reading${this.prompt.split === "train" ? ". It was fitted on this prompt" : ""}`;
+      : `The probe's reading${this.prompt.split === "train" ? ", from a fit that left this prompt out" : ""}`;
     const shared = sharedSeries(response, this.others);
     const titles = { measured: "measured, with 95% interval" };
     const mark = (kind, text) => make("span", {}, make("i", { class: kind }), text);
@@ -141,7 +141,7 @@ class Pane {
     fill(this.columns, series.length > 0 && [
       make("span"),
       series.map((name) => make("span", { class: "name", "data-short": SHORT_NAMES[name] }, make("span", {}, name))),
-      make("span", { class: "meaning" }, `chance that the model ${run.meaning}`),
+      make("span", { class: "meaning" }, `1: the model ${run.meaning}`),
       make("span", { class: "scale" }, [0, 0.5, 1].map(chip)),
       make("button", { click: () => this.toggle("chart") }, this.hiddenSeries.has("chart") ? "Show chart" : "Hide chart"),
     ]);

@@ -11,7 +11,7 @@ from analyses import Report
 from analyses.explorer import blocks
 from analyses.explorer.overview import answers
 from analyses.explorer.tables import to_html
-from analyses.report import probe_findings, steering_findings
+from analyses.report import steering_findings
 from analyses.report.trace_views import pick_views
 from analyses.run.splits import SPLITS
 from analyses.terminal.style import plain, section, table
@@ -129,7 +129,7 @@ def test_the_keyboard_reaches_everything_and_only_the_screen_is_drawn(visit, sto
 def test_the_first_screen_has_the_findings_and_the_pages_every_table(visit, study):
     page = visit(study)
     overview = page.inner_text("[data-view=overview]")
-    for say in probe_findings.about_baselines, steering_findings.about_steering:
+    for say in lambda data: data["verdict"]["text"], steering_findings.about_steering:
         assert say(study.data) in overview
     assert study.data["model"] in overview and "95% interval" in overview
     numbers = re.compile(r"\d[\d.,]*\d|\d")

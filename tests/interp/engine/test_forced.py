@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,9 +7,9 @@ import transformers
 
 from interp import load_model
 from interp.behaviors import ForcedAnswer
-from interp.engine import Engine
+from interp.engine import Engine, forced
 from interp.engine.forced import Question, forced_answers, forced_log_odds
-from interp.engine.programs import Task, sample, sample_and_force
+from interp.engine.programs import Task, sample, sample_and_ask
 from interp.engine.requests import Branch, Draw, Trunk
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold
@@ -21,6 +23,12 @@ TEMPERATURE = 0.7
 def models(request, random_folder):
     folder = random_folder(request.param)
     return load_model(folder, "cpu"), transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+
+@pytest.fixture(autouse=True)
+def any_mass(monkeypatch):
+    """A random model puts next to nothing on any three words."""
+    monkeypatch.setattr(forced, "LEAST_MASS", 0)
 
 
 def chance(plain, chat, ids, then, words="BAC"):
@@ -47,12 +55,23 @@ def test_forced_answers_are_the_odds_of_plain_transformers(models):
     assert found[4:] == [None, None]
 
 
+def test_an_answer_whose_words_hold_next_to_nothing_is_ignored(models, monkeypatch):
+    model, plain = models
+    chat, ids, [first, *_] = asked(model, "One.")
+    with torch.no_grad():
+        logits = plain(torch.tensor([ids + chat.encode("\n</think>\n\nAnswer: (")])).logits[0, -1]
+    mass = float(logits.softmax(0)[chat.encode("BAC")].sum())
+    for least, expected in (0.99 * mass, first), (1.01 * mass, None):
+        monkeypatch.setattr(forced, "LEAST_MASS", least)
+        assert asked(model, "One.")[2][0] == expected
+
+
 def test_a_fresh_response_is_forced_without_being_read_again(random_folder):
     model = load_model(random_folder("llama"), "cpu")
     chat = Chat(model, Decoding(max_tokens=40, sentence_cap=8))
     task = Task("p", chat.start(Prompt("p", "Which?"), None))
     question, engine, read = Question.of(chat, task.cursor, LETTERS), Engine(model), []
-    program = sample_and_force(task, question, 0, False, lambda *_: None)
+    program = sample_and_ask(replace(task, question=question), 0, True, lambda *_: None)
     [(trace, odds)] = engine.run([program], on_step=lambda _, tokens: read.append(tokens))
     [[(alone, _)]] = engine.run([sample(task, [0])])
     [afterwards] = engine.run([forced_answers(question, alone)])

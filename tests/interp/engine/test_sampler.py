@@ -74,8 +74,10 @@ def test_a_scaffolds_odds_are_those_at_which_its_word_is_drawn(rule):
     picks = draw_tokens(logits.clone(), [(cursor(choice=(1, 0, 7)), streams)] * 8, rule)
     expected = warped(logits, rule, banned=range(2, 300))[:, 1].tolist()
     assert [own[0].odds for own in picks] == pytest.approx(expected, abs=1e-6)
-    tempered = logits[:, [1, 0, 7]] / rule.temperature
+    tempered = logits.log_softmax(1)[:, [1, 0, 7]] / rule.temperature
     torch.testing.assert_close(torch.tensor([own[0].choice_logits for own in picks]), tempered)
+    masses = logits.softmax(1)[:, [1, 0, 7]].sum(1).tolist()
+    assert [own[0].choice_mass for own in picks] == pytest.approx(masses, rel=1e-4)
     rates = [np.mean([pick.token for pick in own]) for own in picks]
     assert rates == pytest.approx(expected, abs=0.07)
 

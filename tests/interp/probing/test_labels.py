@@ -1,12 +1,16 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
-import pandas as pd
 import pytest
+import torch
+from scipy.special import expit
 
 from interp.probing import labels
-from interp.probing.labels import WAYS, label_rows, smooth
-from tests.planted import planted_rows, trace_rows
+from interp.probing.calibration import calibrated, with_forced_answers
+from interp.probing.fit import fit_probe
+from interp.probing.labels import WAYS, label_rows, smooth, with_labels
+from tests.planted import from_tensors, planted_rows, trace_rows
 
 
 @pytest.mark.parametrize("way", ["resampled", "smoothed"])
@@ -60,10 +64,10 @@ def test_forced_labels_are_the_lambda_return_of_the_calibrated_answers():
     carry = 0.5
     later = (1 - carry) * third + carry * 1
     expected = [(1 - carry) * first + carry * later, later, later, 1]
-    found = label_rows(rows, "forced")["label"]
+    found = label_rows(rows, "forced", carry)["label"]
     assert found[:4].tolist() == pytest.approx(expected)
     assert found[7] == 0
-    assert label_rows(rows[::-1], "forced")["label"].sort_index().equals(found)
+    assert label_rows(rows[::-1], "forced", carry)["label"].sort_index().equals(found)
 
 
 def test_without_forced_answers_the_labels_are_the_outcomes():
@@ -71,12 +75,53 @@ def test_without_forced_answers_the_labels_are_the_outcomes():
     assert label_rows(rows, "forced").equals(label_rows(rows, "outcome"))
 
 
-def test_forced_labels_tend_to_the_outcomes_as_responses_grow():
-    def first_label(responses):
-        response, step = np.divmod(np.arange(3 * responses), 3)
-        rows = pd.DataFrame({"prompt": "p", "response": response, "step": step})
-        useless = rows.assign(forced=np.where(step < 2, 0.5, np.nan), outcome=response % 2)
-        return labels.forced_returns(useless.assign(part="early"))[3]
+def long_responses(seed, count, telling, noise=0.3, width=8):
+    """Twenty sentences whose activations hold the truth. Forced answers do from step `telling`."""
+    rng = np.random.default_rng(seed)
+    odds = 1.5 * rng.normal(size=count)
+    rows = trace_rows(np.zeros((count, 21)), count=0)
+    own = odds[rows["prompt"]]
+    rows = rows.assign(
+        truth=expit(own),
+        outcome=(rng.random(count) < expit(odds))[rows["prompt"]].astype(float),
+        forced=expit(own * (rows["step"] >= telling)),
+    )
+    values = rng.normal(size=(count, width))[rows["prompt"]]
+    values[:, 0] = own + noise * rng.normal(size=len(rows))
+    return with_labels(from_tensors(rows, {0: torch.tensor(values).float()}), "forced")
 
-    assert first_label(20) == pytest.approx(0.5 + 0.5 * 0.5**2, abs=0.01)
-    assert first_label(2700) == pytest.approx(0.5 + 0.5 * 0.9**2, abs=0.01)
+
+def error_of(probe, test):
+    return np.abs(probe.predict(test) - test.rows["truth"]).mean()
+
+
+def test_held_out_outcomes_choose_the_blend():
+    train, val, test = (long_responses(seed, 300, telling=20) for seed in range(3))
+    chosen, even = fit_probe(train, 0, val=val), fit_probe(train, 0, val=val, carries=[0.5])
+    assert chosen.settings["carry"] == 1 and error_of(chosen, test) < 0.08 < 0.15 < error_of(
+        even, test
+    )
+
+    train, val, test = (long_responses(s, n, 0, width=40) for s, n in enumerate((80, 200, 200)))
+    chosen, outcomes = fit_probe(train, 0, val=val), fit_probe(train, 0, val=val, carries=[1])
+    assert chosen.settings["carry"] < 1 and error_of(chosen, test) < 0.7 * error_of(outcomes, test)
+
+
+def test_a_users_own_labels_are_never_blended():
+    train = long_responses(0, 50, telling=0)
+    opposite = replace(train, rows=train.rows.assign(label=1 - train.rows["label"]))
+    probe = fit_probe(opposite, 0)
+    assert "carry" not in probe.settings and probe.direction[0] < 0
+
+
+@pytest.mark.parametrize(("telling", "noise"), [(0, 30), (21, 0.3)])
+def test_a_probe_that_starts_from_the_forced_answer_is_as_good_as_the_better_of_the_two(
+    telling, noise
+):
+    train, val, test = (long_responses(seed, 300, telling, noise) for seed in range(3))
+    joined = with_forced_answers(fit_probe(train, 0, val=val), train, val)
+    assert error_of(joined, test) < 0.08
+
+    rescaled = calibrated(joined, val)
+    before, after = (np.log(p / (1 - p)) for p in (own.predict(test) for own in (joined, rescaled)))
+    assert np.corrcoef(before, after)[0, 1] == pytest.approx(1)

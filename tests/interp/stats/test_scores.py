@@ -17,8 +17,9 @@ PREDICTED = (ROWS["truth"] + NOISE).clip(0, 1).round(1)  # rounded, to make ties
 
 
 def test_metrics_match_scikit_learn_and_pandas():
-    for row in score_predictions(ROWS, PREDICTED):
+    for row in score_predictions(ROWS.assign(unstated=ROWS["step"].isin([1, 2])), PREDICTED):
         steps = {
+            "unstated": (1, 2),
             "early": 1,
             "middle": 2,
             "late": 3,
@@ -58,7 +59,7 @@ def test_all_covers_only_resampled_responses_and_outcome_r_covers_every_one():
     rows = planted_rows(0)
     rows.loc[(rows["response"] > 0) & rows["step"].between(1, 3), ["total", "count"]] = 0
     found = score_predictions(label_rows(rows, "resampled"), PREDICTED)
-    assert [row["rows"] for row in found] == [30, 30, 30, 90, 180, 150]
+    assert [row["rows"] for row in found] == [30, 30, 30, 90, 0, 180, 150]
     assert found[0]["within_prompt_r"] is None
     assert found[0]["outcome_r"] == score_predictions(ROWS, PREDICTED)[0]["outcome_r"]
 

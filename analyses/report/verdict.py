@@ -1,0 +1,108 @@
+"""Does the probe read the outcome before the text states it? Yes, no or cannot tell, and why.
+
+Yes takes two things, on the test prompts' unstated rows, each beyond its 95% interval. The
+activations tell a prompt's responses apart, better than their length does, and the probe has a
+lower Brier score than every rival. All must hold at once, so more rivals only make it harder.
+"""
+
+from typing import TypedDict
+
+from analyses.report.findings import Data, Row, find
+from analyses.report.probe_findings import has_rivals, lead_in_words, leads, title
+
+_NEEDED_RIVALS = ("train_mean", "prompt_only", "length", "embeddings")
+_WORTHWHILE_LEAD = 0.02  # as a share of the rival's Brier score
+_WORTHWHILE_R = 0.1
+_ENOUGH_AGREEING = 20  # prompts, to say that the responses to one never differ
+_OPENINGS = {True: "Yes.", False: "No.", None: "Cannot tell."}
+
+
+class Verdict(TypedDict):
+    predicts: bool | None
+    text: str
+
+
+def verdict(data: Data) -> Verdict:
+    predicts, reason = _without_evidence(data) or _on_the_evidence(data)
+    return Verdict(predicts=predicts, text=f"{_OPENINGS[predicts]} {reason}")
+
+
+def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
+    if not data["baselines"]:
+        return None, "No probe has been scored. Run `forelens probe`."
+    if not has_rivals(data):
+        return None, "An earlier rule made these figures. Run `forelens probe` to renew them."
+    found = data["evidence"]
+    if not found["findable"]:
+        return None, (
+            "This run has no grader that can find where a response first states its outcome, so "
+            "prediction cannot be told from detection."
+        )
+    if not found["rows"]:
+        return None, "No graded test response has a sentence before it states its outcome."
+    if not found["both_outcomes"]:
+        return None, (
+            f"Of {found['responses']:,} test responses, {found['positive']:,} show the behaviour. "
+            "Each outcome has to occur on at least four prompts."
+        )
+    if not found["repeated"]:
+        return None, (
+            "With one response to each test prompt, reading the reasoning cannot be told from "
+            "reading the prompt. Raise --test-responses."
+        )
+    if not found["disagreeing"] and found["repeated"] >= _ENOUGH_AGREEING:
+        return False, "The responses to each test prompt all agree, so the prompt alone decides."
+    return None
+
+
+def _on_the_evidence(data: Data) -> tuple[bool | None, str]:
+    found = data["evidence"]
+    scores = {row["baseline"]: row for row in data["baselines"] if row["part"] == "unstated"}
+    gaps = {name: gap for name, gap in leads(data, "unstated").items() if name in found["rivals"]}
+    gaps.pop("stated_answer", None)  # with nothing stated, it is the length over again
+    best = min(gaps, key=lambda name: gaps[name]["lead"])
+    own = scores["activations"]
+    figures = " ".join(
+        [
+            f"Before the outcome is stated, the probe's Brier score is "
+            f"{scores['probe']['outcome_brier']:.3f}, which is {lead_in_words(gaps[best])} that of "
+            f"its best rival, '{title(best)}'.",
+            *_about_adding(data, best),
+            *_about_correlation(own),
+        ]
+    )
+    for name in sorted(gaps, key=lambda name: gaps[name]["lead"]):
+        if (most := gaps[name]["lead_high"]) < _WORTHWHILE_LEAD * scores[name]["outcome_brier"]:
+            verb = "does better than" if most < 0 else "does as well as"
+            return False, f"The rival '{title(name)}' {verb} the probe. {figures}"
+    if own["outcome_r_high"] is None:
+        return None, f"Too few test prompts have responses that disagree. {figures}"
+    if own["outcome_r_high"] < _WORTHWHILE_R:
+        return False, f"The probe does not tell a prompt's responses apart. {figures}"
+    if unbeaten := [name for name, gap in gaps.items() if gap["lead_low"] <= 0]:
+        nearest = min(unbeaten, key=lambda name: gaps[name]["lead"])
+        return None, f"The probe does not clearly beat '{title(nearest)}'. {figures}"
+    if missing := [name for name in _NEEDED_RIVALS if name not in gaps]:
+        return None, f"The rival '{title(missing[0])}' could not be fitted. {figures}"
+    if own["outcome_r_low"] <= max(0, scores["length"]["outcome_r"] or 0):
+        return None, f"The probe may read only the prompt, and the length so far. {figures}"
+    return True, f"The probe reads the outcome in advance, and beats every rival. {figures}"
+
+
+def _about_adding(data: Data, rival: str) -> list[str]:
+    row = find(data["additions"], rival=rival, part="unstated")
+    if not row or row["outcome_brier_low"] is None:
+        return []
+    gain, low, high = (-row[f"outcome_brier{end}"] for end in ("", "_high", "_low"))
+    verb = "adds to" if low > 0 else "is not shown to add to"
+    return [f"It {verb} that rival: together they gain {gain:.3f} ({low:.3f} to {high:.3f})."]
+
+
+def _about_correlation(row: Row) -> list[str]:
+    if row["outcome_r_low"] is None:
+        return []
+    bounds = f"{row['outcome_r_low']:.2f} to {row['outcome_r_high']:.2f}"
+    return [
+        f"Within prompts, the activations' reading correlates {row['outcome_r']:.2f} ({bounds}) "
+        "with the outcome."
+    ]

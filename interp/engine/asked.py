@@ -1,0 +1,74 @@
+"""Reading where the answer would begin if the reasoning stopped here, or after a question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.engine.requests import Program, Read, Residual, Trunk
+from interp.errors import ForelensError
+from interp.site import Tap
+from interp.text.chat import Chat
+from interp.text.cursor import Cursor
+from interp.trace import Trace
+
+
+@dataclass(frozen=True)
+class Asker:
+    """What to write after a prefix of one prompt's responses, before it is read."""
+
+    chat: Chat
+    start: Cursor
+    lead_in: tuple[int, ...] = ()  # a scaffold's, which is how its answer begins
+
+    @staticmethod
+    def of(chat: Chat, start: Cursor) -> "Asker":
+        frame = start.rules.scaffold
+        return Asker(chat, start, frame.lead_in if frame else ())
+
+    def tokens(self, cursor: Cursor, question: str) -> list[int]:
+        """There are none after the end of the turn, and without a question none in the answer."""
+        chat = self.chat
+        if cursor.ended == "end":
+            return []
+        if question:
+            gap = "" if (cursor.text + cursor.opening)[-1:] in ("", "\n") else "\n\n"
+            text = cursor.opening + gap + chat.template.veil(question)
+            tokens, _ = chat.template.encode_response([text])
+        elif self.lead_in:
+            tokens = [] if chat.piece(self.lead_in) in cursor.text else list(self.lead_in)
+        else:
+            tokens = chat.closing(cursor)
+        if len(cursor.rules.prompt_ids) + len(cursor.tokens) + len(tokens) > chat.context:
+            raise ForelensError(
+                f"With the {len(tokens)} tokens that the pool asks, a response passes the model's "
+                f"context of {chat.context}. Use the pool 'both', or a shorter question."
+            )
+        return tokens
+
+    def read(self, trunk: Trunk, cursor: Cursor, question: str) -> Program[Residual]:
+        """`trunk` holds the tokens up to `cursor`, and may hold more."""
+        cut, told = len(cursor.rules.prompt_ids) + len(cursor.tokens), self.tokens(cursor, question)
+        edited = trunk.edited[:cut] + [False] * len(told)
+        asking = replace(trunk, tokens=trunk.tokens[:cut] + told, edited=edited)
+        reading = yield Read(asking, [len(asking.tokens) - 1])
+        return reading.residuals[0]
+
+    def along(
+        self, trace: Trace, taps: Sequence[Tap], ends: Float[Tensor, "prefix layer d_model"]
+    ) -> Program[Float[Tensor, "prefix layer d_model"]]:
+        """`ends`, from a trace's sentence ends, with its asked columns read where they belong."""
+        ends = ends.clone()
+        for question in {tap.question for tap in taps if tap.asked}:
+            columns = [n for n, tap in enumerate(taps) if tap.asked and tap.question == question]
+            cursor, held = self.start, list[Trunk]()
+            for step, cut in enumerate([0, *trace.ends]):
+                cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cut])
+                if self.tokens(cursor, question):
+                    # A recurrent state cannot be rewound, so each prefix is held for the next.
+                    held = [*held[-1:], Trunk(trace.prompt_ids + cursor.tokens)]
+                    yield Read(held[-1])
+                    residual = yield from self.read(held[-1], cursor, question)
+                    ends[step, columns] = residual[columns].cpu()
+        return ends
