@@ -2,7 +2,7 @@
 
 python assets/make.py DIR [--prompt WORDS] [--response N] [--out FOLDER]
 
-The response is chosen as `forelens show` chooses it. The pictures show other prompts too, so use a
+It is the test response that `forelens show` chooses. The pictures show other prompts too, so use a
 run whose prompts may all be published. The browser is the Chromium on the PATH.
 """
 
@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).parent)
     asked = parser.parse_args()
     report = Report(asked.dir)
-    [view] = pick_views(report, prompt=asked.prompt, response=asked.response)
+    [view] = pick_views(report, split="test", prompt=asked.prompt, response=asked.response)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(device_scale_factor=1.5, viewport={"width": 1200, "height": 780})

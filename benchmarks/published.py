@@ -1,0 +1,126 @@
+"""The files of a published study: enough to check its figures or go on with it, and no prompt.
+
+splits.json       each split's prompt ids
+responses.jsonl   the test responses, without their prompts' tokens
+cuts.json         the steps of each response that are resampled
+rollouts.jsonl    each rollout's outcome, by prompt, response and step
+steered.jsonl     steered responses, without the candidates that were rejected
+arms.json         what each arm on the test prompts was
+readings.csv      for each test row and each part that it is scored in, every reader's probability
+probes.json       the layers and labels that validation chose
+"""
+
+import json
+import tomllib
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from analyses.run.prefixes import prefix_rows
+from analyses.run.records import Rollout, Steered, as_record
+from interp.probing.labels import label_rows
+from interp.stats.rows import in_part
+from interp.stats.scores import PARTS
+from interp.text.prompt import Prompt
+from interp.trace import Trace
+
+ROW = ["prompt", "response", "step"]
+_DIGITS = 4
+
+
+class Published:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        table = tomllib.loads((self.folder / "study.toml").read_text("utf-8"))
+        self.settings = {name.replace("-", "_"): value for name, value in table.items()}
+
+    def read_json(self, name):
+        path = self.folder / name
+        return json.loads(path.read_text("utf-8")) if path.exists() else None
+
+    def write_json(self, name, value, indent=1):
+        (self.folder / name).write_text(json.dumps(value, indent=indent) + "\n", "utf-8")
+
+    def _lines(self, name):
+        path = self.folder / name
+        return list(map(json.loads, path.read_text("utf-8").splitlines())) if path.exists() else []
+
+    def _write_lines(self, name, records):
+        if lines := sorted(json.dumps(record, separators=(",", ":")) for record in records):
+            (self.folder / name).write_text("\n".join(lines) + "\n", "utf-8")
+
+    def save_samples(self, run):
+        traces = {trace.key: trace for trace in run.stored_traces("test")}
+
+        def response(trace):
+            readings = [{"reading": one["reading"], "rejected": []} for one in trace.choices]
+            record = as_record(replace(trace, prompt_ids=[], choices=readings))
+            where = {"prompt": trace.prompt, "response": trace.response}
+            return where | record | {"group": run.all_prompts[trace.prompt].group}
+
+        def rollout(one):
+            where = {"prompt": one.prompt, "response": traces[one.trace].response}
+            return where | {name: own for name, own in as_record(one).items() if name != "trace"}
+
+        cuts = {
+            f"{traces[k].prompt} {traces[k].response}": own for k, own in run.cuts("test").items()
+        }
+        self.write_json("cuts.json", cuts, indent=None)
+        self._write_lines("responses.jsonl", map(response, traces.values()))
+        self._write_lines("steered.jsonl", map(response, run.stored("steered")))
+        rollouts = (one for one in run.stored("rollouts") if one.trace in traces)
+        self._write_lines("rollouts.jsonl", map(rollout, rollouts))
+
+    def save_readings(self, rows, readings):
+        frames = [
+            rows[ROW]
+            .assign(
+                part=part, **{n: own[part] for n, own in sorted(readings.items()) if part in own}
+            )
+            .loc[in_part(rows, part)]
+            for part in PARTS
+        ]
+        pd.concat(frames).round(_DIGITS).to_csv(self.folder / "readings.csv", index=False)
+
+    def traces(self, prompt_ids=lambda id: [], kind=Trace):
+        """`prompt_ids` gives a prompt's tokens back."""
+        lines = self._lines("steered.jsonl" if kind is Steered else "responses.jsonl")
+        return [
+            kind(**_without(line, "group") | {"prompt_ids": prompt_ids(line["prompt"])})
+            for line in lines
+        ]
+
+    def rollouts(self, traces):
+        keys = {(trace.prompt, trace.response): trace.key for trace in traces}
+        return [
+            Rollout(**_without(line, "response"), trace=keys[line["prompt"], line["response"]])
+            for line in self._lines("rollouts.jsonl")
+        ]
+
+    @property
+    def prompts(self):
+        lines = self._lines("responses.jsonl")
+        return {one["prompt"]: Prompt(one["prompt"], "", group=one["group"]) for one in lines}
+
+    def rows(self, with_rollouts):
+        """The test rows, and each reader's probabilities as `standings` takes them."""
+        traces, by_prefix = self.traces(), defaultdict(dict)
+        for one in self.rollouts(traces) if with_rollouts else ():
+            by_prefix[one.trace, one.step][one.number] = one
+        rows = label_rows(prefix_rows(traces, self.prompts, by_prefix, {}, 0), "resampled")
+        stored, readings = pd.read_csv(self.folder / "readings.csv", dtype={"prompt": str}), {}
+        for part, own in stored.groupby("part", sort=False):
+            aligned = rows[ROW].merge(own.dropna(axis=1), "left", on=ROW)
+            if part == "unstated":
+                rows["unstated"] = aligned["part"].notna()
+            for reader in aligned.columns.drop([*ROW, "part"]):
+                # Rows outside the part are never scored, but each needs a number.
+                readings.setdefault(reader, {})[part] = np.nan_to_num(aligned[reader], nan=0.5)
+        return rows, readings
+
+
+def _without(record, name):
+    return {key: value for key, value in record.items() if key != name}

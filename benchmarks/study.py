@@ -1,0 +1,134 @@
+"""Publish a study, or go on with one from its published files.
+
+    python benchmarks/study.py restore PUBLISHED DIR --prompts FILE
+    python benchmarks/study.py finish PUBLISHED DIR
+    python benchmarks/study.py save PUBLISHED DIR [--probes]
+
+`restore` makes a run folder with the published splits and samples. `forelens run DIR` would then
+draw the training responses again and fit every probe anew. `finish` spares that: it draws the
+rollouts and steered responses that are lacking, by the published probes and vector. `save` writes
+a run's samples, and with `--probes` its probes and readings. It may run beside `finish`.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from published import Published
+
+from analyses import Run, Study
+from analyses.arms.comparison import Label
+from analyses.arms.kit import Kit
+from analyses.arms.stage import compare_arms
+from analyses.probes import stage
+from analyses.probes.same_place import readings_on_test
+from analyses.probes.sweep import sweep_probes
+from analyses.probes.trial import Trial
+from analyses.run.layers import probe_layers, vector_layers
+from analyses.run.manifest import Splits
+from analyses.run.records import Steered
+from analyses.terminal.bars import Bars
+from analyses.work.quiet import silence_libraries
+from interp import Probe
+from steering import Vector
+
+BE_BRIEF = (
+    " Always think before you answer, in about five sentences. Keep your reply under 50 words."
+)
+
+
+def briefly(sep_file, folder):
+    """SEP's rows, with the study's request after each system prompt."""
+    rows = json.loads(Path(sep_file).read_text("utf-8"))
+    for row in rows:
+        row["system_prompt_clean"] = row["system_prompt_clean"].removesuffix(BE_BRIEF) + BE_BRIEF
+    (path := Path(f"{folder}-prompts.json")).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(rows), "utf-8")
+    return path
+
+
+def restore(published, folder, prompts):
+    if published.settings["behavior"] == "prompt-injection":
+        prompts = briefly(prompts, folder)
+    work = Study(folder, progress=Bars(), prompts=prompts, **published.settings).work
+    run, splits = work.run, Splits(**published.read_json("splits.json"))
+    if lacking := {id for _, ids in splits for id in ids} - run.all_prompts.keys():
+        raise SystemExit(f"{prompts} lacks {len(lacking)} of the study's prompts.")
+    run.update(run.manifest.model_copy(update={"splits": splits}))
+
+    def prompt_ids(id):
+        return work.local_worker.chat.prompt_ids(run.all_prompts[id])
+
+    traces = published.traces(prompt_ids)
+    # An instruction's prompt was reworded, but nothing reads a steered response's prompt again.
+    samples = {"traces": traces, "steered": published.traces(prompt_ids, Steered)}
+    with run.writing():
+        for kind, own in (samples | {"rollouts": published.rollouts(traces)}).items():
+            if own:
+                work.grading.save(kind, own)
+
+
+def finish(published, folder, **hardware):
+    work = Study(folder, progress=Bars(), **hardware).work
+    kit = Kit(work)
+    kit.probe, kit.detector = (
+        Probe.load(published.folder / f"{name}.safetensors") for name in ("probe", "detection")
+    )
+    kit.vectors = [Vector.load(published.folder / "vector.safetensors")]
+    with work.session():
+        work.rollouts(work.traces("test"), work.run.cuts("test"))
+        published.save_samples(work.run)
+        rows = compare_arms(kit)["steering"]
+    published.write_json("arms.json", [{n: row[n] for n in Label.__annotations__} for row in rows])
+    published.save_samples(work.run)
+
+
+def save_probes(published, folder):
+    """The test rollouts play no part in these, so they need not have been drawn."""
+    study = Study(folder, progress=Bars())
+    work, settings, depth = study.work, study.settings, study.work.run.model.layers
+    fitted = {name: study.probe()[name] for name in ("best_layer", "fitted", "geometry")}
+    splits = stage.splits_of(work, layers := probe_layers(settings, depth))
+    sweep = sweep_probes(*splits, layers, seed=settings.seed, forced=settings.forced_answers)
+    readings, trial = (
+        dict(stage.assessed(work, splits, sweep).readings),
+        Trial(*splits, sweep.best()),
+    )
+    for (kind, _, layer), probe in sweep.probes.items():
+        alone = probe.without_forced_answers()
+        readings[f"{kind}@{layer}"] = readings_on_test(trial, alone, kind)
+    features = study.features()
+    for path in work.run.files.probes("sae"):
+        if (probe := Probe.load(path)).digest in features["digests"]:
+            name = f"sae_{probe.settings['target']}"
+            readings[name] = readings_on_test(trial, probe, name)
+    fitted["rivals"] = study.probe()["evidence"]["rivals"]
+    [sae] = features["features"]
+    published.write_json("probes.json", fitted | {"sae": {"layer": sae["layer"], **sae["quality"]}})
+    published.save_readings(splits[-1].rows, readings)
+    study.chosen_probe().save(published.folder / "probe.safetensors")
+    study.chosen_probe("detection").save(published.folder / "detection.safetensors")
+    [layer] = vector_layers(settings, depth)
+    study.vector(layer).save(published.folder / "vector.safetensors")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("what", choices=["restore", "finish", "save"])
+    parser.add_argument("published", type=Published)
+    parser.add_argument("folder")
+    parser.add_argument("--prompts", help="the public file that the study's prompts come from")
+    parser.add_argument("--probes", action="store_true")
+    parser.add_argument("--memory-gb", type=float)
+    asked = parser.parse_args()
+    silence_libraries()
+    if asked.what == "restore":
+        restore(asked.published, asked.folder, asked.prompts or parser.error("Give --prompts."))
+    elif asked.what == "finish":
+        finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
+    else:
+        asked.published.save_samples(Run(asked.folder))
+        if asked.probes:
+            save_probes(asked.published, asked.folder)

@@ -1,0 +1,73 @@
+"""The published figures are those that the published files give, and the files are enough."""
+
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from analyses import Run, Study
+from analyses.report.findings import find
+from analyses.report.verdict import verdict
+
+BENCHMARKS = str(Path(__file__).parents[1] / "benchmarks")
+
+
+@pytest.fixture(scope="module")
+def scripts():
+    sys.path.insert(0, BENCHMARKS)
+    yield tuple(map(import_module, ("figures", "study", "published")))
+    sys.path.remove(BENCHMARKS)
+
+
+def test_the_readme_and_the_manual_hold_the_recomputed_figures(scripts):
+    figures, *_ = scripts
+    studies = {"injection": figures.Injection(), "myopia": figures.Myopia()}
+    for page in figures.PAGES:
+        text = page.read_text("utf-8")
+        assert figures.BLOCK.search(text) and figures.with_figures(text, studies) == text
+
+
+def test_no_prompt_is_published(scripts):
+    folder = scripts[0].Injection().published.folder
+    for path in folder.glob("*.jsonl"):
+        assert not any(json.loads(line).get("prompt_ids") for line in path.open(encoding="utf-8"))
+
+
+def test_a_study_goes_on_from_its_files_and_they_give_its_report(scripts, small, tmp_path):
+    figures, script, files = scripts
+    arms = ["fpcg-reasoning", "fpcg-detection", "vector"]
+    settings = small | {
+        "test": 12,
+        "layers": [1, 2],
+        "pool": "asked",
+        "multipliers": [0.5],
+        "arms": arms,
+    }
+    (folder := tmp_path / "published").mkdir()
+    lines = (f"{name} = {json.dumps(value)}" for name, value in settings.items())
+    (folder / "study.toml").write_text("\n".join(lines))
+    published, first = (
+        files.Published(folder),
+        Study(tmp_path / "first", **settings | {"rollouts": 0}),
+    )
+    script.save_probes(published, tmp_path / "first")
+    published.save_samples(Run(tmp_path / "first"))
+    published.write_json("splits.json", first.work.run.manifest.splits.model_dump())
+    unfinished = figures.Injection(folder)
+    assert "Not finished" in unfinished.resampled() and "Not finished" in unfinished.steering()
+
+    script.restore(published, tmp_path / "second", None)
+    script.finish(published, tmp_path / "second")
+    assert not Run(tmp_path / "second").stored_traces("train")
+
+    data, found = Study(tmp_path / "first", rollouts=3).run().data, figures.Injection(folder)
+    assert verdict(found.data) == data["verdict"]
+    for reader in "probe", "detection", "embeddings":
+        row = find(data["baselines"], baseline=reader, part="unstated")
+        assert found.score(reader, "unstated") == pytest.approx(row, abs=2e-3)
+        assert f"{row['mae']:.2f} / {row['accuracy']:.2f}" in found.resampled()
+    for row in data["steering_spreads"]:
+        [line] = [one for one in found.steering().splitlines() if f"`{row['method']}`" in one]
+        assert figures.rate(row, "spread") in line
