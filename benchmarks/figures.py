@@ -203,7 +203,8 @@ class Injection:
         return table(["Method", *header], rows)
 
     def draw(self):
-        listed = [row for row in self.data["baselines"] if "@" not in row["baseline"]]
+        scores = self.data["baselines"]
+        listed = [row for name in self.names for row in scores if row["baseline"] == name]
         with matplotlib.rc_context(STYLE):
             drawn = readers(self.data | {"baselines": listed})
             drawn.savefig(self.published.folder / "readers.svg", metadata={"Date": None})
@@ -237,7 +238,7 @@ class Myopia:
                 name,
                 number(own(part="reasoning")["outcome_brier"], ".3f"),
                 figure(gap, "lead", ".3f") if gap else "",
-                *(number(own(part=part)["outcome_r"]).replace("-", "−") for part in PARTS[:3]),
+                *(number(own(part=part).get("outcome_r")).replace("-", "−") for part in PARTS[:3]),
             ]
             for name, own, gap in rows
         ]
