@@ -84,7 +84,8 @@ def test_watching_changes_no_token_and_best_of_n_steers(study):
 
 
 def test_with_no_forced_answer_to_start_from_a_probe_reads_the_activations_alone(study):
-    probe = replace(study.chosen_probe(), setup=None)
+    probe = study.chosen_probe()
+    probe = replace(probe, setup=replace(probe.setup, answer=None))
     assert probe.uses_forced_answers
     readings = [
         [sentence.reading for sentence in generate(study.model, "mood1 777?", own)]
