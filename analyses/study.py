@@ -22,7 +22,7 @@ from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from interp.activations import Activations
 from interp.behaviors import Behavior, Prompt, forced_answer_for
-from interp.engine.forced import Question
+from interp.engine.programs.forced import Question
 from interp.probing.probes import Probe
 from interp.trace import Trace
 from steering import FPCG, Continuation, ForcedAnswers, Policy, Sentence, Vector, generate

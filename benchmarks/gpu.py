@@ -21,8 +21,8 @@ from workloads import decoding, endless_chat, natural_tokens  # noqa: E402
 
 from interp import load_model  # noqa: E402
 from interp.engine import Engine  # noqa: E402
-from interp.engine.kernels import fused_kernel  # noqa: E402
-from interp.engine.programs import Task, sample  # noqa: E402
+from interp.engine.attention.kernels import fused_kernel  # noqa: E402
+from interp.engine.programs.sampling import Task, sample  # noqa: E402
 
 # Between them: sliding windows, sinks, experts, soft caps, shared keys and recurrent layers.
 ARCHITECTURES = "qwen3", "gpt_oss", "gemma2", "gemma4_text", "qwen3_5_text"

@@ -21,7 +21,7 @@ def measure(name, length):
 
     from interp import load_model
     from interp.engine import Engine
-    from interp.engine.reading import read_positions
+    from interp.engine.programs.reading import read_positions
 
     model = load_model(name, "cpu")
     engine = Engine(model)

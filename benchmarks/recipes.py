@@ -21,7 +21,7 @@ from analyses.run.prefixes import prefix_rows
 from analyses.work.labelled import stated_columns
 from analyses.work.quiet import silence_libraries
 from interp import Activations, fit_probe
-from interp.engine.programs import read_residuals
+from interp.engine.programs.sampling import read_residuals
 from interp.pools import pool_rows
 from interp.probing.labels import label_rows
 from interp.site import Tap

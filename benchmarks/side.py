@@ -19,7 +19,7 @@ from workloads import Steering  # noqa: E402
 
 from interp import load_model  # noqa: E402
 from interp.engine import Engine  # noqa: E402
-from interp.engine.reading import read_positions  # noqa: E402
+from interp.engine.programs.reading import read_positions  # noqa: E402
 from interp.model import dtype_name  # noqa: E402
 
 JOB = json.load(sys.stdin)

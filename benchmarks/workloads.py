@@ -7,7 +7,7 @@ import torch
 from transformers import StoppingCriteria
 
 from interp import Probe, Prompt, load_behavior
-from interp.engine.programs import Task
+from interp.engine.programs.sampling import Task
 from interp.engine.requests import Draw, Trunk
 from interp.model import model_id
 from interp.site import Tap

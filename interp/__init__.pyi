@@ -4,7 +4,7 @@ from .behaviors import Prompt as Prompt
 from .behaviors import Scaffold as Scaffold
 from .behaviors import custom_behavior as custom_behavior
 from .behaviors import load_behavior as load_behavior
-from .engine.reading import sentence_activations as sentence_activations
+from .engine.programs.reading import sentence_activations as sentence_activations
 from .errors import ForelensError as ForelensError
 from .model import load_model as load_model
 from .probing.fit import fit_probe as fit_probe

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from interp.engine.programs import Task, trace_of
+from interp.engine.programs.sampling import Task, trace_of
 from interp.engine.requests import Draw, Program, Trunk
 from interp.errors import ForelensError
 from interp.stats.streams import stream

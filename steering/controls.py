@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from interp.engine.programs import Task, trace_of
+from interp.engine.programs.sampling import Task, trace_of
 from interp.engine.requests import Branch, Draw, Program, Trunk
 from interp.probing.probes import Probe
 from interp.site import ModelId, Tap

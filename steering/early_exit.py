@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy.special import expit
 
-from interp.engine.programs import Task
+from interp.engine.programs.sampling import Task
 from interp.engine.requests import Draw, Program, Trunk
 from interp.errors import ForelensError
 from interp.site import ModelId, Tap

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.programs import Task, sample
+from interp.engine.programs.sampling import Task, sample
 from interp.engine.requests import Program
 from interp.errors import ForelensError, unknown
 from interp.site import ModelId

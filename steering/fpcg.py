@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtri
 
-from interp.engine.programs import Task
+from interp.engine.programs.sampling import Task
 from interp.engine.requests import Branch, Draw, Emit, Program, Trunk
 from interp.errors import ForelensError
 from interp.site import ModelId, Tap

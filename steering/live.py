@@ -6,8 +6,8 @@ from typing import Any
 
 from interp.behaviors import ForcedAnswer
 from interp.engine import Engine
-from interp.engine.forced import Question
-from interp.engine.programs import Task
+from interp.engine.programs.forced import Question
+from interp.engine.programs.sampling import Task
 from interp.errors import ForelensError
 from interp.model import load_model, model_id
 from interp.probing.probes import Probe

@@ -6,7 +6,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from interp.engine.programs import Task, sample, unsteered_logprob
+from interp.engine.programs.sampling import Task, sample, unsteered_logprob
 from interp.engine.requests import Program
 from interp.errors import unknown
 from interp.site import ModelId, Tap

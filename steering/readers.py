@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from interp.engine.forced import forced_log_odds
-from interp.engine.programs import Task
+from interp.engine.programs.forced import forced_log_odds
+from interp.engine.programs.sampling import Task
 from interp.engine.requests import Branch, Program, Residual, Trunk
 from interp.errors import ForelensError
 from interp.pools import Seen, get_pool

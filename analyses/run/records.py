@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from interp.trace import Outcome, Trace
 
 if TYPE_CHECKING:
-    from interp.engine.programs import TraceResiduals
+    from interp.engine.programs.sampling import TraceResiduals
 
 
 @dataclass(frozen=True, kw_only=True)

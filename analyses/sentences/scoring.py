@@ -8,9 +8,9 @@ from scipy.special import expit
 
 from analyses.run.importers.transcripts import Transcript
 from interp.engine import Engine
-from interp.engine.asked import Asker
-from interp.engine.forced import Question, forced_answers
-from interp.engine.programs import read_residuals
+from interp.engine.programs.asked import Asker
+from interp.engine.programs.forced import Question, forced_answers
+from interp.engine.programs.sampling import read_residuals
 from interp.engine.requests import Program
 from interp.errors import ForelensError
 from interp.probing.probes import Probe

@@ -11,8 +11,8 @@ import psutil
 import torch
 
 from analyses.work.worker import Worker
-from interp.engine.memory import bytes_per_token
 from interp.engine.requests import Draw, Program, Read, Trunk
+from interp.engine.scheduling.memory import bytes_per_token
 from interp.text.prompt import Prompt
 from interp.trace import Trace
 

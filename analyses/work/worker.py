@@ -14,10 +14,11 @@ from analyses.run.records import Forced, Rollout, Sampled, Steered
 from analyses.settings import Hardware, Settings
 from interp.behaviors import Behavior, Prompt, forced_answer_for, scaffold_for
 from interp.engine import Engine
-from interp.engine.asked import Asker
-from interp.engine.forced import Question, forced_answers
-from interp.engine.hook_effect import hook_effect
-from interp.engine.programs import (
+from interp.engine.forward.hook_effect import hook_effect
+from interp.engine.programs.asked import Asker
+from interp.engine.programs.forced import Question, forced_answers
+from interp.engine.programs.reading import read_positions
+from interp.engine.programs.sampling import (
     Task,
     TraceResiduals,
     read_residuals,
@@ -25,7 +26,6 @@ from interp.engine.programs import (
     sample,
     sample_and_ask,
 )
-from interp.engine.reading import read_positions
 from interp.engine.requests import Program, Sampler
 from interp.errors import ForelensError
 from interp.model import dtype_name, load_model, model_id
@@ -121,7 +121,7 @@ class Worker:
         for prompt in prompts:
             self.task(prompt)
         if self.hardware.server and self.sampler is self.engine:
-            from interp.engine.server import Server
+            from interp.engine.backends.vllm import Server
 
             url, most = self.hardware.server, self.hardware.server_requests
             rule = settings.temperature, most, settings.top_p, settings.top_k

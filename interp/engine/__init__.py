@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from interp.engine.memory import Limits, default_budget
-from interp.engine.patching import shared_trunk_obstacle
+from interp.engine.backends.paged import PagedBackend
+from interp.engine.backends.stock import StockBackend
+from interp.engine.decoding.sampler import SamplingParams
+from interp.engine.forward.patching import paged_obstacle
+from interp.engine.forward.taps import Taps
 from interp.engine.requests import OnStep, Program
-from interp.engine.sampler import DrawRule
-from interp.engine.shared_trunk import SharedTrunkRun
-from interp.engine.stock_cache import StockCacheRun
-from interp.engine.taps import Taps
+from interp.engine.scheduling.memory import Limits, default_budget
 from interp.model import pack_weights
 from interp.site import Tap
 
@@ -29,7 +29,7 @@ class Engine:
         rows: int = 256,
         memory: int | None = None,
     ) -> None:
-        self.model, self.rule = model, DrawRule(temperature, top_p, top_k)
+        self.model, self.rule = model, SamplingParams(temperature, top_p, top_k)
         pack_weights(model)  # first, since weights that are still a mapped file count as free
         chunk = 256 if torch.device(model.cfg.device).type == "cpu" else 2048
         self.limits = Limits(rows, memory or default_budget(model), chunk)
@@ -37,7 +37,7 @@ class Engine:
     @property
     def slow_because(self) -> str | None:
         """What keeps this model off the shared trunk, if anything does."""
-        return shared_trunk_obstacle(self.model)
+        return paged_obstacle(self.model)
 
     def run(
         self,
@@ -57,5 +57,5 @@ class Engine:
         pack_weights(self.model)
         settings = self.model, taps, self.rule, self.limits, residuals_only, on_step
         if self.slow_because:
-            return StockCacheRun(*settings).run(programs)
-        return SharedTrunkRun(*settings).run(programs)
+            return StockBackend(*settings).run(programs)
+        return PagedBackend(*settings).run(programs)

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM
 from analyses import Study
 from interp import ForelensError, Probe, Prompt, Scaffold, Trace, load_model
 from interp.engine import Engine
-from interp.engine.asked import Asker
-from interp.engine.programs import read_residuals
+from interp.engine.programs.asked import Asker
+from interp.engine.programs.sampling import read_residuals
 from interp.site import Tap
 from interp.text.chat import Chat, Decoding
 from steering import FPCG, BestOfN, generate

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from analyses import Study
 from interp import ForelensError, Scaffold, custom_behavior
-from interp.engine import server
+from interp.engine.backends import vllm
 from steering import Unsteered
 from tests import tiny
 
@@ -100,7 +100,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve(monkeypatch):
-    monkeypatch.setattr(server, "BACK_OFF", tenacity.wait_none())
+    monkeypatch.setattr(vllm, "BACK_OFF", tenacity.wait_none())
     started = []
 
     def start(folder):
@@ -120,7 +120,7 @@ def test_served_rollouts_recover_the_known_odds_through_faults(
     stand_in = serve(toy_folder)
     stand_in.key, stand_in.faults = "s3cret", [429, 500, "hang up", 503, "stall"]
     monkeypatch.setenv("VLLM_API_KEY", "s3cret")
-    monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(2))
+    monkeypatch.setattr(vllm, "TIMEOUT", httpx.Timeout(2))
     sizes = {"train": 2, "val": 1, "test": 3, "responses": 2, "rollouts": 10}
     study = Study(tmp_path, server=stand_in.url, server_requests=3, **small | sizes)
     test = study.activations("test")
@@ -182,4 +182,4 @@ def test_a_server_that_keeps_failing_is_an_error(tmp_path, small, toy_folder, se
     stand_in.faults = [500] * 1000
     with pytest.raises(ForelensError, match="status 500"):
         Study(tmp_path, server=stand_in.url, server_requests=1, **small).traces("val")
-    assert len(stand_in.bodies) <= 1 + 3 * server.ATTEMPTS
+    assert len(stand_in.bodies) <= 1 + 3 * vllm.ATTEMPTS

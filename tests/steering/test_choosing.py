@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM
 from interp import Decoding, ForelensError, Probe, Prompt, Scaffold, load_model
 from interp.behaviors import ForcedAnswer
 from interp.engine import Engine
-from interp.engine.forced import Question
-from interp.engine.programs import Task
+from interp.engine.programs.forced import Question
+from interp.engine.programs.sampling import Task
 from interp.model import model_id
 from interp.probing.setup import Setup
 from interp.text.chat import Chat

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from interp.engine.reading import tokenize_sentences
+from interp.engine.programs.reading import tokenize_sentences
 from interp.errors import ForelensError
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt

@@ -1,7 +1,9 @@
 import pytest
 
-from interp.engine import lanes, shared_trunk, tiles
-from interp.engine.sampler import Draws
+from interp.engine.attention import tiles
+from interp.engine.backends import paged
+from interp.engine.decoding import sequences
+from interp.engine.decoding.sampler import Draws
 
 
 @pytest.fixture
@@ -14,12 +16,12 @@ def drawn_logits(monkeypatch):
             seen[(*cursor.rules.prompt_ids, *cursor.tokens)] = own.clone()
         return Draws(logits, rows, rule)
 
-    monkeypatch.setattr(lanes, "Draws", recording)
+    monkeypatch.setattr(sequences, "Draws", recording)
     return seen
 
 
 @pytest.fixture
 def short_pages(monkeypatch):
     """So that short responses cross many pages, and a few rows make a tile worth a call."""
-    monkeypatch.setattr(shared_trunk, "_CPU_PAGE", 4)
+    monkeypatch.setattr(paged, "_CPU_PAGE", 4)
     monkeypatch.setattr(tiles, "_WORTH_GATHERING", 3)

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from interp import Probe, Prompt
 from interp.engine import Engine
-from interp.engine.programs import Task, read_residuals, resample, sample
+from interp.engine.programs.sampling import Task, read_residuals, resample, sample
 from interp.model import model_id
 from interp.site import Tap
 from interp.text.chat import Chat, Decoding

@@ -11,12 +11,12 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from interp import load_model
-from interp.engine import lanes
-from interp.engine.memory import Limits
-from interp.engine.programs import sample
-from interp.engine.sampler import DrawRule
-from interp.engine.shared_trunk import SharedTrunkRun
-from interp.engine.taps import Taps
+from interp.engine.backends.paged import PagedBackend
+from interp.engine.decoding import sequences
+from interp.engine.decoding.sampler import SamplingParams
+from interp.engine.forward.taps import Taps
+from interp.engine.programs.sampling import sample
+from interp.engine.scheduling.memory import Limits
 from interp.model import model_id
 from steering import AddVector, Vector
 from tests.interp.engine.helpers import tasks_for
@@ -40,11 +40,11 @@ def last_step(model, edit, trunks, rows, monkeypatch):
         if len(steps) == 3:
             profiler.start()
 
-    monkeypatch.setattr(lanes, "download", download)
+    monkeypatch.setattr(sequences, "download", download)
     texts = [f"{number} " + "long " * (30 + number) for number in range(trunks)]
     tasks = tasks_for(model, max_tokens=4, texts=texts)
-    limits, rule = Limits(256, 10**9, 4096), DrawRule(0.6, top_p=0.95)
-    run = SharedTrunkRun(model, Taps(model, [1]), rule, limits, False, on_step)
+    limits, rule = Limits(256, 10**9, 4096), SamplingParams(0.6, top_p=0.95)
+    run = PagedBackend(model, Taps(model, [1]), rule, limits, False, on_step)
     list(run.run(sample(task, range(rows), edit=edit, read=True) for task in tasks))
     assert steps[3] == trunks * rows
     events = [event for event in profiler.events() if event.cpu_parent is None]

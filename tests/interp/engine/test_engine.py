@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interp import Prompt, load_model
-from interp.engine import Engine, kernels, recurrence, tiles
-from interp.engine.architectures import SHARED_TRUNK_TYPES
-from interp.engine.memory import bytes_per_token, page_dtype
-from interp.engine.programs import Task, read_residuals, resample, sample
+from interp.engine import Engine
+from interp.engine.attention import kernels, recurrence, tiles
+from interp.engine.forward.architectures import PAGED_TYPES
+from interp.engine.programs.sampling import Task, read_residuals, resample, sample
+from interp.engine.scheduling.memory import bytes_per_token, page_dtype
 from interp.model import model_id
 from interp.text.chat import Chat, Decoding
 from steering import FPCG, AddVector, Vector
@@ -28,7 +29,7 @@ def test_logits_and_residuals_equal_transformers(
     architecture, random_folder, drawn_logits, short_pages
 ):
     model = load_model(random_folder(architecture), "cpu")
-    assert (Engine(model).slow_because is None) == (architecture in SHARED_TRUNK_TYPES)
+    assert (Engine(model).slow_because is None) == (architecture in PAGED_TYPES)
     check_against_transformers(model, random_folder(architecture), drawn_logits, 16, (0, 1))
 
 
@@ -47,7 +48,7 @@ def test_a_rotation_that_changes_with_the_length_is_followed(tmp_path, drawn_log
 
 
 def test_every_shared_trunk_architecture_is_tested():
-    assert set(SHARED_TRUNK_TYPES) <= set(tiny.ARCHITECTURES)
+    assert set(PAGED_TYPES) <= set(tiny.ARCHITECTURES)
 
 
 def test_smollm2_equals_transformers(smollm, drawn_logits):

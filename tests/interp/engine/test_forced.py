@@ -7,9 +7,10 @@ import transformers
 
 from interp import load_model
 from interp.behaviors import ForcedAnswer
-from interp.engine import Engine, forced
-from interp.engine.forced import Question, forced_answers, forced_log_odds
-from interp.engine.programs import Task, sample, sample_and_ask
+from interp.engine import Engine
+from interp.engine.programs import forced
+from interp.engine.programs.forced import Question, forced_answers, forced_log_odds
+from interp.engine.programs.sampling import Task, sample, sample_and_ask
 from interp.engine.requests import Branch, Draw, Trunk
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold

@@ -7,11 +7,11 @@ import torch
 
 from interp import ForelensError, load_model
 from interp.engine import Engine
-from interp.engine.hook_effect import hook_effect
+from interp.engine.forward.hook_effect import hook_effect
+from interp.engine.forward.patching import _bypassed_points
 from interp.engine.hooks import hooked_points, tokenwise
 from interp.engine.interventions import ALONG_TOKENS, Patch
-from interp.engine.patching import _bypassed_points
-from interp.engine.programs import read_residuals, resample, sample
+from interp.engine.programs.sampling import read_residuals, resample, sample
 from tests.interp.engine.helpers import sampled, tasks_for
 
 RESIDUAL = "blocks.1.hook_resid_post"

@@ -1,4 +1,4 @@
-"""Rows that outgrow the memory are set aside alone, and the rest go on at the full budget."""
+"""Rows that outgrow the memory are preempted alone, and the rest go on at the full budget."""
 
 import json
 from dataclasses import dataclass
@@ -9,13 +9,15 @@ import pytest
 import torch
 
 from interp import ForelensError, load_model
-from interp.engine import Engine, forecast, memory, scheduler, shared_trunk
-from interp.engine.lanes import advance
-from interp.engine.memory import Footprint, Limits
-from interp.engine.programs import read_residuals, resample, sample
+from interp.engine import Engine
+from interp.engine.backends import paged
+from interp.engine.decoding.sampler import Pick
+from interp.engine.decoding.sequences import advance
+from interp.engine.forward.taps import Means
+from interp.engine.programs.sampling import read_residuals, resample, sample
 from interp.engine.requests import Draw, Trunk
-from interp.engine.sampler import Pick
-from interp.engine.taps import Means
+from interp.engine.scheduling import forecast, memory, scheduler
+from interp.engine.scheduling.memory import Footprint, Limits
 from steering import FPCG
 from tests.interp.engine.helpers import random_probe, tasks_for
 
@@ -53,11 +55,11 @@ def schedule(traces, budget, page_length, limit):
     )
     held, read = [], 0
     while batch := plan.next_batch():
-        plan.store.prepare(batch.spans)
+        plan.cache.prepare(batch.spans)
         held.append(plan.bytes_held)
         read += sum(chunk.span.length for chunk in batch.chunks)
-        lanes = list(batch.rows)
-        plan.settle(batch, advance(lanes, {lane: [Pick(0)] for lane in lanes}, []))
+        groups = list(batch.rows)
+        plan.settle(batch, advance(groups, {group: [Pick(0)] for group in groups}, []))
     assert len(plan.output) == len(traces)
     again = read - sum(max(cut for cut, _ in rows) - 1 for rows in traces)
     sampled = sum(length for rows in traces for _, length in rows)
@@ -133,23 +135,23 @@ def unhindered(model):
 
 
 def test_rows_that_were_set_aside_draw_the_same_tokens(model, unhindered, monkeypatch):
-    monkeypatch.setattr(forecast.Forecast, "length", lambda *_: 1)  # so everything is let in
+    monkeypatch.setattr(forecast.LengthForecast, "length", lambda *_: 1)  # so everything is let in
     footprint, counts, stores = Footprint.of(model), [], set()
-    real = shared_trunk.StepAttention
-    monkeypatch.setattr(shared_trunk, "StepAttention", lambda s, *a: stores.add(s) or real(s, *a))
+    real = paged.StepAttention
+    monkeypatch.setattr(paged, "StepAttention", lambda s, *a: stores.add(s) or real(s, *a))
     budget = 130 * footprint.token + 16 * footprint.state
     engine = Engine(model, rows=4 if footprint.state else 256, memory=budget)
     expected, (sampled, read) = unhindered
     assert mixed_work(engine, lambda *step: counts.append(step)) == expected
     assert np.sum(counts, axis=0)[0] == sampled and np.sum(counts, axis=0)[1] > read
-    [store] = stores
-    buffers = [*store.pages.buffers.values(), *store.states.buffers.values()]
+    [cache] = stores
+    buffers = [*cache.pages.buffers.values(), *cache.states.buffers.values()]
     assert 0.9 * budget < sum(buffer.nbytes for buffer in buffers) <= budget
 
 
 def test_the_batch_recovers_after_the_device_runs_out_of_memory(model, unhindered, monkeypatch):
     monkeypatch.setattr(memory, "_FIRST_PATIENCE", 2)
-    real, counts, failures = shared_trunk.draw_for, [], []
+    real, counts, failures = paged.draw_for, [], []
 
     def cramped(*arguments):  # after the forward pass, which has changed the recurrent states
         if len(counts) == 6 and len(failures) < 3:
@@ -157,7 +159,7 @@ def test_the_batch_recovers_after_the_device_runs_out_of_memory(model, unhindere
             raise torch.OutOfMemoryError("CUDA out of memory")
         return real(*arguments)
 
-    monkeypatch.setattr(shared_trunk, "draw_for", cramped)
+    monkeypatch.setattr(paged, "draw_for", cramped)
     assert mixed_work(Engine(model), lambda sampled, _: counts.append(sampled)) == unhindered[0]
     assert sum(counts) == unhindered[1][0]
     assert counts[6] <= 1 and max(counts[7:]) >= 12
@@ -167,6 +169,6 @@ def test_a_device_that_cannot_hold_one_row_is_an_error(model, monkeypatch):
     def full(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(shared_trunk, "forward", full)
+    monkeypatch.setattr(paged, "forward", full)
     with pytest.raises(ForelensError, match="single row"):
         mixed_work(Engine(model))

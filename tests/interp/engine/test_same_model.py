@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from interp.engine.same_model import MOST_DIVERGENCE, TEXT, TOP_TOKENS, divergence
+from interp.engine.backends.same_model import MOST_DIVERGENCE, TEXT, TOP_TOKENS, divergence
 
 
 def test_the_divergence_of_two_coins():

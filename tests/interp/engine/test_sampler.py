@@ -9,18 +9,18 @@ import transformers
 from scipy import stats
 
 from interp import ForelensError
-from interp.engine.sampler import DrawRule, Draws
+from interp.engine.decoding.sampler import Draws, SamplingParams
 from interp.stats.streams import stream
 
 RULES = [
-    DrawRule(),
-    DrawRule(0.6),
-    DrawRule(0.6, top_p=0.95),
-    DrawRule(1.0, top_p=0.3),
-    DrawRule(1.4, top_k=20),
-    DrawRule(1.0, top_k=1),
-    DrawRule(0.8, top_p=0.8, top_k=400),
-    DrawRule(1.0, top_p=1.0, top_k=10**6),
+    SamplingParams(),
+    SamplingParams(0.6),
+    SamplingParams(0.6, top_p=0.95),
+    SamplingParams(1.0, top_p=0.3),
+    SamplingParams(1.4, top_k=20),
+    SamplingParams(1.0, top_k=1),
+    SamplingParams(0.8, top_p=0.8, top_k=400),
+    SamplingParams(1.0, top_p=1.0, top_k=10**6),
 ]
 
 
@@ -83,7 +83,7 @@ def test_a_scaffolds_odds_are_those_at_which_its_word_is_drawn(rule):
 
 
 def test_a_draw_does_not_depend_on_the_other_rows():
-    logits, rule = random_logits(6) * torch.linspace(0.1, 6, 6)[:, None], DrawRule(0.7, 0.9)
+    logits, rule = random_logits(6) * torch.linspace(0.1, 6, 6)[:, None], SamplingParams(0.7, 0.9)
     rows = [(cursor(), [stream(row, number) for number in range(5)]) for row in range(6)]
     together = draw_tokens(logits.clone(), rows, rule)
     for row, picks in enumerate(together):
@@ -102,4 +102,4 @@ def test_logits_that_are_not_finite_are_an_error(rule):
 )
 def test_a_rule_that_means_nothing_is_refused(bad):
     with pytest.raises(ForelensError, match=next(iter(bad))):
-        DrawRule(**bad)
+        SamplingParams(**bad)

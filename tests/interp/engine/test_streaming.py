@@ -8,7 +8,7 @@ import torch
 
 from interp import Prompt, load_model
 from interp.engine import Engine
-from interp.engine.programs import Task, resample, sample
+from interp.engine.programs.sampling import Task, resample, sample
 from interp.text.chat import Chat, Decoding
 
 

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from interp import load_model, sentence_activations
 from interp.engine import Engine
-from interp.engine.programs import read_residuals, sample
+from interp.engine.programs.sampling import read_residuals, sample
 from interp.site import Tap
 from tests.interp.engine.helpers import tasks_for
 

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from interp import ForelensError, Prompt, Scaffold, load_model, sentence_activations
 from interp.engine import Engine
-from interp.engine.programs import Task, sample
+from interp.engine.programs.sampling import Task, sample
 from interp.model import checkpoint, decoder_blocks, model_id
 from interp.site import same_weights
 from interp.text.chat import Chat, Decoding

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, load_model
 from interp.engine import Engine
-from interp.engine.programs import Task, sample
+from interp.engine.programs.sampling import Task, sample
 from interp.model import default_device, devices
 from interp.text.chat import Chat, Decoding
 

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from interp import ForelensError, Prompt, load_model, sentence_activations, split_sentences
 from interp.engine import Engine
-from interp.engine.programs import Task, sample
+from interp.engine.programs.sampling import Task, sample
 from interp.model import model_id
 from interp.text.chat import Chat, Decoding
 from steering import AddVector, Vector

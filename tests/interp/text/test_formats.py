@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, Scaffold, load_model
 from interp.engine import Engine
-from interp.engine.programs import Task, resample, sample
+from interp.engine.programs.sampling import Task, resample, sample
 from interp.text.chat import Chat, Decoding
 from interp.text.formats import get_format
 from interp.text.reasoning import Reasoning, reasoning_of

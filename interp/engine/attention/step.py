@@ -11,10 +11,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.bags import Bags
-from interp.engine.calls import Calls
-from interp.engine.storage import Pages, Span, Store
-from interp.engine.tiles import LayerKind, Tiles
+from interp.engine.attention.fused import FusedAttention
+from interp.engine.attention.in_place import InPlaceAttention
+from interp.engine.attention.kv_cache import KVCache, Pages, Span
+from interp.engine.attention.tiles import LayerKind, Tiles
 from interp.engine.transfer import upload
 
 
@@ -22,9 +22,9 @@ class StepAttention:
     """`dtype` is that of the pages."""
 
     def __init__(
-        self, store: Store, rows: Sequence[Span], chunks: Sequence[Span], dtype: torch.dtype
+        self, cache: KVCache, rows: Sequence[Span], chunks: Sequence[Span], dtype: torch.dtype
     ) -> None:
-        self.store, self.rows, self.chunks, self.dtype = store, rows, chunks, dtype
+        self.cache, self.rows, self.chunks, self.dtype = cache, rows, chunks, dtype
         self._plans: dict[LayerKind, _Plan] = {}
 
     def __call__(
@@ -38,13 +38,13 @@ class StepAttention:
         sinks: Float[Tensor, " head"] | None,
         softcap: float | None,
     ) -> Float[Tensor, "token head d_head"]:
-        (_, kv_heads, d_head), length = key.shape, self.store.page_length
+        (_, kv_heads, d_head), length = key.shape, self.cache.page_length
         dtype = torch.float32 if query.is_cpu else self.dtype
         kind = LayerKind(query.device, dtype, query.shape[1], kv_heads, d_head, length, window)
         if kind not in self._plans:
             self._plans[kind] = _Plan(self.rows, self.chunks, kind)
         plan, key, value = self._plans[kind], key.to(self.dtype), value.to(self.dtype)
-        pages = self.store.pages.buffer(layer, key, (2, kv_heads, length, d_head))
+        pages = self.cache.pages.buffer(layer, key, (2, kv_heads, length, d_head))
         plan.write(pages, key, value)
         found = [part.attend(query, pages, scale, softcap) for part in plan.parts]
         if plan.whole and sinks is None:
@@ -67,15 +67,17 @@ class _Plan:
         self.kind, tiles = kind, Tiles(rows, chunks, kind.page_length, kind.window)
         positions = np.array(tiles.positions)
         written = [
-            chain.pages[at // kind.page_length]
-            for chain, length, _ in (*rows, *chunks)
-            for at in range(chain.filled, chain.filled + length)
+            table.pages[at // kind.page_length]
+            for table, length, _ in (*rows, *chunks)
+            for at in range(table.filled, table.filled + length)
         ]
         self._page = upload(written, kind.device)
         self._place = upload(positions % kind.page_length, kind.device)
         calls, narrow = tiles.for_cpu() if kind.on_cpu else (tiles.for_accelerator(), [])
-        self.parts: list[Calls | Bags] = [Calls(calls, positions, kind)] if calls else []
-        self.parts += [Bags(narrow, positions, kind)] if narrow else []
+        self.parts: list[FusedAttention | InPlaceAttention] = (
+            [FusedAttention(calls, positions, kind)] if calls else []
+        )
+        self.parts += [InPlaceAttention(narrow, positions, kind)] if narrow else []
         self.whole = not calls  # each token has one share, in order
         self.owner = upload(np.concatenate([part.tokens for part in self.parts]), kind.device)
 

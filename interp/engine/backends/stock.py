@@ -14,16 +14,16 @@ from jaxtyping import Float
 from torch import Tensor
 from transformers import Cache
 
-from interp.engine.architectures import rotary_switch
-from interp.engine.forward import forward
+from interp.engine.decoding.jobs import Job
+from interp.engine.decoding.read_progress import ReadProgress
+from interp.engine.decoding.sampler import SamplingParams
+from interp.engine.decoding.sequences import SequenceGroup, advance, draw_for
+from interp.engine.forward.architectures import rotary_switch
+from interp.engine.forward.hooked_pass import forward
+from interp.engine.forward.taps import Taps
 from interp.engine.hooks import History, NeedsWholePass, hooked_points
-from interp.engine.jobs import Job
-from interp.engine.lanes import Lane, advance, draw_for
-from interp.engine.memory import Footprint, Limits, is_out_of_memory
-from interp.engine.read_progress import ReadProgress
 from interp.engine.requests import Edit, OnStep, Program, Read, Reading
-from interp.engine.sampler import DrawRule
-from interp.engine.taps import Taps
+from interp.engine.scheduling.memory import Footprint, Limits, is_out_of_memory
 
 _PREFIXES_KEPT = 3  # besides the last one that was computed from nothing, which is a prompt
 
@@ -51,10 +51,10 @@ class _Context:
 
 
 @dataclass
-class StockCacheRun:
+class StockBackend:
     model: Any
     taps: Taps
-    rule: DrawRule
+    rule: SamplingParams
     limits: Limits
     stop_early: bool
     on_step: OnStep | None
@@ -96,13 +96,13 @@ class StockCacheRun:
         prefix, draw = _fed(first.waiting[0]), first.waiting[0].draw
         row_bytes = (len(prefix) + draw.room) * self.footprint.token + self.footprint.state
         room = max(1, min(self.most_rows, self.limits.memory // row_bytes))
-        lanes: dict[Lane, Job] = {}
+        groups: dict[SequenceGroup, Job] = {}
         for job in jobs:
-            while room and job.waiting and _fed(lane := job.waiting[0]) == prefix:
-                lane = job.waiting.popleft() if len(lane.rows) <= room else lane.detach(room)
-                lanes[lane], room = job, room - len(lane.rows)
-        for job, lane in self._decode(prefix, lanes):
-            if job.finish(lane):
+            while room and job.waiting and _fed(group := job.waiting[0]) == prefix:
+                group = job.waiting.popleft() if len(group.rows) <= room else group.detach(room)
+                groups[group], room = job, room - len(group.rows)
+        for job, group in self._decode(prefix, groups):
+            if job.finish(group):
                 yield job, job.branches
 
     def _read(self, read: Read) -> Reading:
@@ -120,37 +120,46 @@ class StockCacheRun:
         self._report(0, len(whole))
         return progress.reading
 
-    def _decode(self, prefix: Fed, jobs: dict[Lane, Job]) -> Iterator[tuple[Job, Lane]]:
-        lanes, parents, context, read = list(jobs), [0] * len(jobs), None, 0
-        while lanes:
+    def _decode(
+        self, prefix: Fed, jobs: dict[SequenceGroup, Job]
+    ) -> Iterator[tuple[Job, SequenceGroup]]:
+        groups, parents, context, read = list(jobs), [0] * len(jobs), None, 0
+        while groups:
             try:
                 if context is None:
                     context, read = self._context_of(prefix)
                 else:
                     context.select(parents)
-                    read = self._feed(context, [[(lane.token, lane.edit)] for lane in lanes])
-                    parents = list(range(len(lanes)))
-                placed = list(zip(parents, lanes, strict=True))
-                logits = context.logits[[row for row, lane in placed if lane.needs_logits]]
-                residuals = context.residuals[[row for row, lane in placed if lane.needs_residual]]
-                picks, residuals = draw_for(lanes, logits, residuals, self.rule)
+                    read = self._feed(context, [[(group.token, group.edit)] for group in groups])
+                    parents = list(range(len(groups)))
+                placed = list(zip(parents, groups, strict=True))
+                logits = context.logits[[row for row, group in placed if group.needs_logits]]
+                residuals = context.residuals[
+                    [row for row, group in placed if group.needs_residual]
+                ]
+                picks, residuals = draw_for(groups, logits, residuals, self.rule)
             except (RuntimeError, MemoryError) as error:
-                rows = sum(len(lane.rows) for lane in lanes)
+                rows = sum(len(group.rows) for group in groups)
                 if rows == 1 or not is_out_of_memory(error):
                     raise
                 self.most_rows = rows // 2
-                for lane in lanes:  # the same streams draw the same tokens again
-                    jobs[lane].waiting.appendleft(
-                        replace(Lane.start(lane.draw, lane.place, self.taps.means), rows=lane.rows)
+                for group in groups:  # the same streams draw the same tokens again
+                    jobs[group].waiting.appendleft(
+                        replace(
+                            SequenceGroup.start(group.draw, group.place, self.taps.means),
+                            rows=group.rows,
+                        )
                     )
                 return
-            sampled = sum(lane.tokens_to_draw for lane in lanes)
-            children = advance(lanes, picks, residuals)
-            family = [(row, jobs[lane], child) for row, lane in placed for child in children[lane]]
+            sampled = sum(group.tokens_to_draw for group in groups)
+            children = advance(groups, picks, residuals)
+            family = [
+                (row, jobs[group], child) for row, group in placed for child in children[group]
+            ]
             yield from ((job, child) for _, job, child in family if child.done)
             self._report(sampled, read)
             jobs = {child: job for _, job, child in family if not child.done}
-            lanes, parents = list(jobs), [row for row, _, child in family if not child.done]
+            groups, parents = list(jobs), [row for row, _, child in family if not child.done]
 
     def _context_of(self, prefix: Fed) -> tuple[_Context, int]:
         """A context to decode from, built on the longest one kept; and the tokens read for it."""
@@ -237,6 +246,6 @@ def _drained(output: list[Any]) -> Iterator[Any]:
     output.clear()
 
 
-def _fed(lane: Lane) -> Fed:
-    trunk, cut = lane.draw.trunk, lane.draw.cut
+def _fed(group: SequenceGroup) -> Fed:
+    trunk, cut = group.draw.trunk, group.draw.cut
     return list(zip(trunk.tokens[:cut], trunk.edits(range(cut)), strict=True))

@@ -29,7 +29,7 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class DrawRule:
+class SamplingParams:
     """Temperature, then top-k, then top-p, as in transformers. Tied tokens are kept together."""
 
     temperature: float = 1.0
@@ -94,7 +94,7 @@ class Draws:
         self,
         logits: Float[Tensor, "row vocab"],
         rows: Sequence[tuple[Cursor, Sequence[int]]],
-        rule: DrawRule,
+        rule: SamplingParams,
     ) -> None:
         self.rule, logits = rule, logits.float()
         self.owners = [row for row, (_, streams) in enumerate(rows) for _ in streams]
@@ -132,7 +132,7 @@ def _draw_freely(
     bans: list[tuple[int, ...]],
     owners: list[int],
     chances: Float[np.ndarray, " draw"],
-    rule: DrawRule,
+    rule: SamplingParams,
 ) -> tuple[Int[Tensor, " draw"], Float[Tensor, " draw"], Float[Tensor, " row"]]:
     """Tokens, their log-probabilities, and what turns each row's logits into those.
 
@@ -146,7 +146,7 @@ def _draw_freely(
         cells = rows[:, None], upload(ban, device)
         banned_mass[rows] = logits[cells].logsumexp(-1)
         logits[cells] = logits.new_full((), -torch.inf)
-    untempered = None if rule == DrawRule() else logits.logsumexp(-1)
+    untempered = None if rule == SamplingParams() else logits.logsumexp(-1)
     peak = logits.amax(-1)
     logits.sub_(peak[:, None])
     weights = rule.truncate_((logits if temperature == 1 else logits.div_(temperature)).exp_())

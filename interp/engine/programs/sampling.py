@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.asked import Asker
-from interp.engine.forced import Question, forced_answers
+from interp.engine.programs.asked import Asker
+from interp.engine.programs.forced import Question, forced_answers
 from interp.engine.requests import Branch, Draw, Edit, Program, Read, Residual, Trunk
 from interp.site import Tap
 from interp.stats.streams import stream

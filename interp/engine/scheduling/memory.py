@@ -6,8 +6,8 @@ from typing import Any
 import psutil
 import torch
 
-from interp.engine.architectures import recurrent_layers, text_config
-from interp.engine.recurrence import state_bytes
+from interp.engine.attention.recurrence import state_bytes
+from interp.engine.forward.architectures import recurrent_layers, text_config
 from interp.errors import ForelensError
 from interp.model import dtype_name
 

@@ -21,7 +21,7 @@ from interp.engine.transfer import upload
 Pages = Float[Tensor, "page 2 kv_head position d_head"]
 
 
-class Pool:
+class Allocator:
     """Numbered places, each with a count of its users and a row in every buffer."""
 
     def __init__(self, capacity: int) -> None:
@@ -91,7 +91,7 @@ class Pool:
 
 
 @dataclass(eq=False)
-class Chain:
+class PageTable:
     """The first `filled` tokens of one sequence, as computed."""
 
     pages: list[int] = field(default_factory=list)
@@ -102,64 +102,64 @@ class Chain:
 
 
 class Span(NamedTuple):
-    """The tokens that one step feeds to a chain, from its `filled` on."""
+    """The tokens that one step feeds to a table, from its `filled` on."""
 
-    chain: Chain
+    table: PageTable
     length: int
     # A row's last token is fed only for its residual. Whatever continues the row feeds it again
     # for its logits, and needs the recurrent state from before it.
     kept: bool = True
 
 
-class Store:
+class KVCache:
     def __init__(self, page_length: int, pages: int, states: int) -> None:
         """`states` is 0 for a model with no recurrent layers."""
         self.page_length, self.recurrent = page_length, states > 0
-        self.pages, self.states = Pool(pages), Pool(states)
-        self.empty = Chain(state=self.states.take() if states else None)
+        self.pages, self.states = Allocator(pages), Allocator(states)
+        self.empty = PageTable(state=self.states.take() if states else None)
 
     def pages_for(self, tokens: int) -> int:
         return -(-tokens // self.page_length)
 
     def reusable(self, filled: int, wanted: int) -> int:
-        """How many of a chain's first `wanted` tokens a fork can take. A state cannot go back."""
+        """How many of a table's first `wanted` tokens a fork can take. A state cannot go back."""
         return 0 if self.recurrent and filled > wanted else min(filled, wanted)
 
-    def fork(self, source: Chain, length: int, shared: int | None = None) -> Chain:
+    def fork(self, source: PageTable, length: int, shared: int | None = None) -> PageTable:
         assert self.reusable(source.filled, length) == length
         pages = source.pages[: self.pages_for(length)]
         self.pages.share(pages)
         self.states.share(_state_of(source))
         shared = length // self.page_length if shared is None else shared
-        return Chain(pages, length, source.state, shared, range(shared, len(pages)))
+        return PageTable(pages, length, source.state, shared, range(shared, len(pages)))
 
-    def release(self, chain: Chain) -> None:
-        self.pages.release(chain.pages)
-        self.states.release(_state_of(chain))
+    def release(self, table: PageTable) -> None:
+        self.pages.release(table.pages)
+        self.states.release(_state_of(table))
 
     def fits(self, spans: Sequence[Span]) -> bool:
         pages, states = self.pages.taken, self.states.taken
-        for chain, length, _ in spans:
-            pages += max(0, self.pages_for(chain.filled + length) - len(chain.pages))
-            pages += sum(self.pages.users[chain.pages[place]] > 1 for place in chain.borrowed)
-            states += sum(self.states.users[state] > 1 for state in _state_of(chain))
+        for table, length, _ in spans:
+            pages += max(0, self.pages_for(table.filled + length) - len(table.pages))
+            pages += sum(self.pages.users[table.pages[place]] > 1 for place in table.borrowed)
+            states += sum(self.states.users[state] > 1 for state in _state_of(table))
         return pages <= self.pages.capacity and states <= self.states.capacity
 
     def prepare(self, spans: Sequence[Span]) -> None:
-        """Give each chain its own pages and state to write to."""
+        """Give each table its own pages and state to write to."""
         pages: dict[int, int] = {}
         states: dict[int, int] = {}
-        for chain, length, _ in spans:
-            for place in chain.borrowed:
-                chain.pages[place] = self.pages.private(chain.pages[place], pages)
-            chain.borrowed = range(0)
-            while len(chain.pages) < self.pages_for(chain.filled + length):
-                chain.pages.append(self.pages.take())
-            if chain.state is not None:
-                chain.state = self.states.private(chain.state, states)
+        for table, length, _ in spans:
+            for place in table.borrowed:
+                table.pages[place] = self.pages.private(table.pages[place], pages)
+            table.borrowed = range(0)
+            while len(table.pages) < self.pages_for(table.filled + length):
+                table.pages.append(self.pages.take())
+            if table.state is not None:
+                table.state = self.states.private(table.state, states)
         self.pages.prepare(pages)
         self.states.prepare(states)
 
 
-def _state_of(chain: Chain) -> tuple[int, ...]:
-    return () if chain.state is None else (chain.state,)
+def _state_of(table: PageTable) -> tuple[int, ...]:
+    return () if table.state is None else (table.state,)

@@ -17,9 +17,13 @@ from transformer_lens.model_bridge.generalized_components.base import Generalize
 from transformer_lens.model_bridge.generalized_components.gated_delta_net import GatedDeltaNetBridge
 from transformers import AttentionInterface
 
-from interp.engine.architectures import architecture_obstacle, owner_of_keys, recurrent_layers
+from interp.engine.attention.recurrence import gated_delta_forward
+from interp.engine.forward.architectures import (
+    architecture_obstacle,
+    owner_of_keys,
+    recurrent_layers,
+)
 from interp.engine.hooks import hooked_points, suits_a_step
-from interp.engine.recurrence import gated_delta_forward
 
 _IMPLEMENTATION = "forelens"
 _ABSENT = object()
@@ -27,7 +31,7 @@ _MIXERS = AttentionBridge, GatedDeltaNetBridge  # the parts that carry one token
 _Swap = tuple[dict[str, Any], str, Any]  # a table, a name in it, and the value that it takes
 
 
-def shared_trunk_obstacle(model: Any) -> str | None:
+def paged_obstacle(model: Any) -> str | None:
     """Why the shared trunk would not be exact for this model as it stands; None if it is."""
     if obstacle := architecture_obstacle(model):
         return obstacle

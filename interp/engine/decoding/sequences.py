@@ -1,4 +1,4 @@
-"""The decode step. A lane is one computation, shared by rows that have drawn the same tokens."""
+"""The decode step. A group is one computation, shared by rows that have drawn the same tokens."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,30 +7,32 @@ from dataclasses import dataclass, replace
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.attention.kv_cache import PageTable
+from interp.engine.decoding.sampler import Draws, Pick, SamplingParams
+from interp.engine.forward.taps import Means
 from interp.engine.requests import Branch, Draw, Edit, Residual, Trunk
-from interp.engine.sampler import DrawRule, Draws, Pick
-from interp.engine.storage import Chain
-from interp.engine.taps import Means
 from interp.engine.transfer import download
 
 
 @dataclass(eq=False)
-class Lane:
+class SequenceGroup:
     draw: Draw
     rows: list[int]  # places in `draw.streams`
     branch: Branch
     place: int  # of the draw in its request
     means: Means
-    chain: Chain | None = None
+    table: PageTable | None = None
     summed_from: int | None = None
     done: bool = False
 
     @staticmethod
-    def start(draw: Draw, place: int, means: Means) -> "Lane":
-        return Lane(draw, list(range(len(draw.streams))), Branch(draw.cursor.fork()), place, means)
+    def start(draw: Draw, place: int, means: Means) -> "SequenceGroup":
+        return SequenceGroup(
+            draw, list(range(len(draw.streams))), Branch(draw.cursor.fork()), place, means
+        )
 
-    def detach(self, count: int) -> "Lane":
-        """A lane of its own for the first so many rows."""
+    def detach(self, count: int) -> "SequenceGroup":
+        """A group of its own for the first so many rows."""
         twin = self._twin()
         twin.rows, self.rows = self.rows[:count], self.rows[count:]
         return twin
@@ -93,19 +95,19 @@ class Lane:
             branch.answer_sum = residual.float() + (0 if restart else branch.answer_sum)  # type: ignore[operator]
             self.summed_from = cursor.answer_start
 
-    def split(self, picks: list[Pick]) -> list["Lane"]:
-        """One lane for each distinct token picked, this one first."""
-        groups: dict[int, list[int]] = defaultdict(list)
+    def split(self, picks: list[Pick]) -> list["SequenceGroup"]:
+        """One group for each distinct token picked, this one first."""
+        by_token: dict[int, list[int]] = defaultdict(list)
         for place, pick in enumerate(picks):
-            groups[pick.token].append(place)
+            by_token[pick.token].append(place)
         rows = self.rows
-        lanes = [self, *(self._twin() for _ in range(len(groups) - 1))]
-        for lane, places in zip(lanes, groups.values(), strict=True):
-            lane.rows = [rows[place] for place in places]
-            lane._write(picks[places[0]])
-        return lanes
+        groups = [self, *(self._twin() for _ in range(len(by_token) - 1))]
+        for group, places in zip(groups, by_token.values(), strict=True):
+            group.rows = [rows[place] for place in places]
+            group._write(picks[places[0]])
+        return groups
 
-    def _twin(self) -> "Lane":
+    def _twin(self) -> "SequenceGroup":
         branch = self.branch
         twin = replace(
             branch,
@@ -114,7 +116,7 @@ class Lane:
             edited=branch.edited.copy(),
             residuals=branch.residuals.copy(),
         )
-        return replace(self, branch=twin, chain=None)
+        return replace(self, branch=twin, table=None)
 
     def _write(self, pick: Pick) -> None:
         branch, edit = self.branch, self.draw.trunk.edit
@@ -129,35 +131,35 @@ class Lane:
 
 
 def draw_for(
-    lanes: Sequence[Lane],
+    groups: Sequence[SequenceGroup],
     logits: Float[Tensor, "needing_logits vocab"] | None,
     residuals: Float[Tensor, "needing_residual layer d_model"],
-    rule: DrawRule,
-) -> tuple[dict[Lane, list[Pick]], Float[Tensor, "needing_residual layer d_model"]]:
+    rule: SamplingParams,
+) -> tuple[dict[SequenceGroup, list[Pick]], Float[Tensor, "needing_residual layer d_model"]]:
     """The tokens drawn, and the residuals, both brought to the CPU in one wait."""
-    drawing = [lane for lane in lanes if lane.needs_logits]
+    drawing = [group for group in groups if group.needs_logits]
     if not drawing or logits is None:
         return {}, download(residuals)[0] if len(residuals) else residuals
-    rows = [(lane.branch.cursor, [lane.draw.streams[r] for r in lane.rows]) for lane in drawing]
+    rows = [(group.branch.cursor, [group.draw.streams[r] for r in group.rows]) for group in drawing]
     draws = Draws(logits, rows, rule)
     *found, residuals = download(*draws.on_device, residuals)
     return dict(zip(drawing, draws.picks(*found), strict=True)), residuals
 
 
 def advance(
-    lanes: Sequence[Lane],
-    picks: dict[Lane, list[Pick]],
+    groups: Sequence[SequenceGroup],
+    picks: dict[SequenceGroup, list[Pick]],
     residuals: Float[Tensor, "needing_residual layer d_model"],
-) -> dict[Lane, list[Lane]]:
-    """Take in one forward pass. Returns what each lane has become, itself first."""
-    readers = [lane for lane in lanes if lane.needs_residual]
-    for lane, residual in zip(readers, residuals, strict=True):
-        lane.record(residual)
+) -> dict[SequenceGroup, list[SequenceGroup]]:
+    """Take in one forward pass. Returns what each group has become, itself first."""
+    readers = [group for group in groups if group.needs_residual]
+    for group, residual in zip(readers, residuals, strict=True):
+        group.record(residual)
     children = {}
-    for lane in lanes:
-        if lane.complete:
-            lane.done, children[lane] = True, [lane]
+    for group in groups:
+        if group.complete:
+            group.done, children[group] = True, [group]
         else:
-            own = picks.get(lane) or [Pick(lane.branch.cursor.forced[0])] * len(lane.rows)
-            children[lane] = lane.split(own)
+            own = picks.get(group) or [Pick(group.branch.cursor.forced[0])] * len(group.rows)
+            children[group] = group.split(own)
     return children

@@ -3,8 +3,8 @@
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.forward.taps import Means
 from interp.engine.requests import Read, Reading, Residual
-from interp.engine.taps import Means
 from interp.engine.transfer import upload
 
 

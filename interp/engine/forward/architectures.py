@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 # Each is held against plain transformers in the tests. Any other takes the stock cache.
-SHARED_TRUNK_TYPES = (
+PAGED_TYPES = (
     "gemma2",
     "gemma3_text",
     "gemma4_text",
@@ -57,7 +57,7 @@ def rotary_switch(model: Any) -> int | None:
 
 def architecture_obstacle(model: Any) -> str | None:
     config = model.original_model.config
-    if config.model_type not in SHARED_TRUNK_TYPES:
+    if config.model_type not in PAGED_TYPES:
         return f"the architecture {config.model_type}"
     if any(kind in str(config.rope_parameters) for kind in ("dynamic", "longrope")):
         return "rotary embeddings that change with the length"

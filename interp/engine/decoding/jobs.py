@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from interp.engine.lanes import Lane
+from interp.engine.decoding.sequences import SequenceGroup
+from interp.engine.forward.taps import Means
 from interp.engine.requests import Branch, Draw, Program, Read, Request, Trunk, resume
-from interp.engine.taps import Means
 
 
 @dataclass(eq=False)
@@ -14,7 +14,7 @@ class Job:
     program: Program[Any]
     means: Means = field(default_factory=Means)
     request: Request = field(init=False)
-    waiting: deque[Lane] = field(init=False)  # not started yet, or set aside
+    waiting: deque[SequenceGroup] = field(init=False)  # not started yet, or preempted
     branches: list[list[Branch | None]] = field(init=False)  # by draw and row
     unfinished: int = field(init=False)
 
@@ -24,8 +24,11 @@ class Job:
             self.request = request
             self.branches = reply = [[None] * len(draw.streams) for draw in self.draws]
             self.unfinished = sum(map(len, self.branches))
-            lanes = (Lane.start(draw, place, self.means) for place, draw in enumerate(self.draws))
-            self.waiting = deque(sorted((lane for lane in lanes if lane.rows), key=_cut))
+            groups = (
+                SequenceGroup.start(draw, place, self.means)
+                for place, draw in enumerate(self.draws)
+            )
+            self.waiting = deque(sorted((group for group in groups if group.rows), key=_cut))
             if self.waiting or isinstance(request, Read):
                 return True
         return False
@@ -38,15 +41,15 @@ class Job:
     def trunk(self) -> Trunk:
         return self.request.trunk if isinstance(self.request, Read) else self.request[0].trunk
 
-    def finish(self, lane: Lane) -> bool:
+    def finish(self, group: SequenceGroup) -> bool:
         """Take in rows that have ended. True if they were the request's last."""
-        for row in lane.rows:
-            self.branches[lane.place][row] = lane.branch
-            if lane.draw.finished:
-                lane.draw.finished(row, lane.branch)
-        self.unfinished -= len(lane.rows)
+        for row in group.rows:
+            self.branches[group.place][row] = group.branch
+            if group.draw.finished:
+                group.draw.finished(row, group.branch)
+        self.unfinished -= len(group.rows)
         return not self.unfinished
 
 
-def _cut(lane: Lane) -> int:
-    return lane.draw.cut
+def _cut(group: SequenceGroup) -> int:
+    return group.draw.cut

@@ -1,6 +1,6 @@
 """The gated delta layers of Qwen3.5 and Qwen3-Next, for one step's flat list of tokens.
 
-A chain's state in such a layer is a matrix for each head, and the convolution's last inputs.
+A table's state in such a layer is a matrix for each head, and the convolution's last inputs.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torch.nn import functional
 from transformers.activations import ACT2FN
 from transformers.models.qwen3_next.modeling_qwen3_next import l2norm, torch_chunk_gated_delta_rule
 
-from interp.engine.storage import Span, Store
+from interp.engine.attention.kv_cache import KVCache, Span
 from interp.engine.transfer import upload
 
 Matrices = Float[Tensor, "state head d_key d_value"]
@@ -54,8 +54,8 @@ def gated_delta_forward(
 
 
 class StepRecurrence:
-    def __init__(self, store: Store, rows: Sequence[Span], chunks: Sequence[Span]) -> None:
-        self.pool, self.rows, self.chunks = store.states, rows, chunks
+    def __init__(self, cache: KVCache, rows: Sequence[Span], chunks: Sequence[Span]) -> None:
+        self.pool, self.rows, self.chunks = cache.states, rows, chunks
         self._on_device: dict[torch.device, tuple[Int[Tensor, " row"], Bool[Tensor, " row"]]] = {}
 
     def __call__(
@@ -77,18 +77,18 @@ class StepRecurrence:
             query, key, value = _convolved(layer, window)
             inputs = _Inputs(query, key, value, log_decay[:stop], rate[:stop])
             outs.append(self._one_token_each(inputs, matrices).to(mixed.dtype))
-        for chain, length, _ in self.chunks:
+        for table, length, _ in self.chunks:
             own = slice(stop, stop := stop + length)
-            window = torch.cat([recent[chain.state], mixed[own]])
-            recent[chain.state] = window[length:]
+            window = torch.cat([recent[table.state], mixed[own]])
+            recent[table.state] = window[length:]
             query, key, value = (part[None] for part in _convolved(layer, window[None]))
-            out, matrices[chain.state] = torch_chunk_gated_delta_rule(
+            out, matrices[table.state] = torch_chunk_gated_delta_rule(
                 query,
                 key,
                 value,
                 g=log_decay[None, own],
                 beta=rate[None, own],
-                initial_state=matrices[chain.state][None],
+                initial_state=matrices[table.state][None],
                 output_final_state=True,
                 use_qk_l2norm_in_kernel=True,
             )
@@ -97,7 +97,7 @@ class StepRecurrence:
 
     def _states_on(self, device: torch.device) -> tuple[Int[Tensor, " row"], Bool[Tensor, " row"]]:
         if device not in self._on_device:
-            states = upload([row.chain.state for row in self.rows], device)
+            states = upload([row.table.state for row in self.rows], device)
             kept = upload([row.kept for row in self.rows], device, torch.bool)
             self._on_device[device] = states, kept
         return self._on_device[device]
@@ -123,7 +123,7 @@ class StepRecurrence:
             # In place and one at a time, a state is fetched from memory only once.
             return torch.cat(
                 [
-                    update(matrices[row.chain.state][None], slice(place, place + 1))
+                    update(matrices[row.table.state][None], slice(place, place + 1))
                     for place, row in enumerate(self.rows)
                 ]
             )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from interp.engine.storage import Span
+from interp.engine.attention.kv_cache import Span
 
 _WORTH_GATHERING = 24  # tokens, on a CPU
 _ACCELERATOR_KEY, _ACCELERATOR_QUERY = 30, 100  # costs, in products of one query with one key
@@ -53,19 +53,19 @@ class Tiles:
     ) -> None:
         self.page_length, self.window = page_length, window
         self.positions = [
-            chain.filled + at for chain, length, _ in (*rows, *chunks) for at in range(length)
+            table.filled + at for table, length, _ in (*rows, *chunks) for at in range(length)
         ]
         self.shared = self._in_window(self._shared_by(rows))
         self.own = self._in_window(
             [
-                Tile([token], [chain.filled + 1], chain.pages[chain.shared :], chain.shared)
-                for token, (chain, _, _) in enumerate(rows)
+                Tile([token], [table.filled + 1], table.pages[table.shared :], table.shared)
+                for token, (table, _, _) in enumerate(rows)
             ]
         )
         tiles, token = [], len(rows)
-        for chain, length, _ in chunks:
-            ends = range(chain.filled + 1, chain.filled + length + 1)
-            tiles.append(Tile(range(token, token + length), ends, chain.pages, 0))
+        for table, length, _ in chunks:
+            ends = range(table.filled + 1, table.filled + length + 1)
+            tiles.append(Tile(range(token, token + length), ends, table.pages, 0))
             token += length
         self.chunks = self._in_window(tiles)
 
@@ -73,9 +73,9 @@ class Tiles:
         # Rows that have a full page in common agree on all that comes before it.
         members: list[list[int]] = []
         home: dict[int, list[int]] = {}
-        chains = [row.chain for row in rows]
-        for token in sorted(range(len(rows)), key=lambda token: -chains[token].shared):
-            if pages := chains[token].pages[: chains[token].shared]:
+        tables = [row.table for row in rows]
+        for token in sorted(range(len(rows)), key=lambda token: -tables[token].shared):
+            if pages := tables[token].pages[: tables[token].shared]:
                 if pages[-1] not in home:
                     members.append([])
                     home.update(dict.fromkeys(pages, members[-1]))
@@ -83,8 +83,8 @@ class Tiles:
         return [
             Tile(
                 tokens,
-                [chains[token].shared * self.page_length for token in tokens],
-                chains[tokens[0]].pages[: chains[tokens[0]].shared],
+                [tables[token].shared * self.page_length for token in tokens],
+                tables[tokens[0]].pages[: tables[tokens[0]].shared],
                 0,
             )
             for tokens in members

@@ -13,11 +13,11 @@ import httpx
 import torch
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from interp.engine import same_model
-from interp.engine.jobs import Job
-from interp.engine.lanes import Lane
+from interp.engine.backends import same_model
+from interp.engine.decoding.jobs import Job
+from interp.engine.decoding.sampler import SamplingParams
+from interp.engine.decoding.sequences import SequenceGroup
 from interp.engine.requests import OnStep, Program
-from interp.engine.sampler import DrawRule
 from interp.errors import ForelensError
 from interp.site import Tap
 from interp.stats.streams import stream, uniforms
@@ -66,7 +66,7 @@ class Server:
         top_k: int | None = None,
     ) -> None:
         """Refuses a server whose tokenizer or weights are not those of `model`."""
-        self.rule, self.most_requests = DrawRule(temperature, top_p, top_k), most_requests
+        self.rule, self.most_requests = SamplingParams(temperature, top_p, top_k), most_requests
         if not url.startswith(("http://", "https://")):
             raise ForelensError("The server's URL must start with http:// or https://.")
         key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -142,22 +142,22 @@ class Server:
     ) -> Iterator[Any]:
         """Threads only wait for replies: programs and callbacks run on the caller's."""
         pool = ThreadPoolExecutor(self.most_requests)
-        waiting: deque[tuple[Job, Lane]] = deque()
-        asked: dict[Future[int], tuple[Job, Lane]] = {}
+        waiting: deque[tuple[Job, SequenceGroup]] = deque()
+        asked: dict[Future[int], tuple[Job, SequenceGroup]] = {}
         output: list[Any] = []
 
         def go_on(job: Job, reply: Any) -> None:
             if job.resume(reply, output):
                 assert job.draws, "activations stay on the hooked model"
-                waiting.extend((job, lane.detach(1)) for lane in job.waiting for _ in lane.rows)
+                waiting.extend((job, group.detach(1)) for group in job.waiting for _ in group.rows)
 
         unstarted = iter(programs)
         try:
             while True:
                 while len(asked) < self.most_requests:
                     if waiting:
-                        job, lane = waiting.popleft()
-                        asked[pool.submit(self._extend, lane)] = job, lane
+                        job, group = waiting.popleft()
+                        asked[pool.submit(self._extend, group)] = job, group
                     elif program := next(unstarted, None):
                         go_on(Job(program), None)
                     else:
@@ -167,20 +167,20 @@ class Server:
                 if not asked:
                     return
                 for reply in wait(asked, return_when=FIRST_COMPLETED).done:
-                    (job, lane), sampled = asked.pop(reply), reply.result()
-                    if not lane.branch.cursor.ended:
-                        waiting.appendleft((job, lane))
-                    elif job.finish(lane):
+                    (job, group), sampled = asked.pop(reply), reply.result()
+                    if not group.branch.cursor.ended:
+                        waiting.appendleft((job, group))
+                    elif job.finish(group):
                         go_on(job, job.branches)
                     if on_step:
                         on_step(sampled, 0)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _extend(self, lane: Lane) -> int:
+    def _extend(self, group: SequenceGroup) -> int:
         """Add one reply to a row, with any tokens that are forced before it. Returns how many."""
-        branch, cursor = lane.branch, lane.branch.cursor
-        row_stream = lane.draw.streams[lane.rows[0]]
+        branch, cursor = group.branch, group.branch.cursor
+        row_stream = group.draw.streams[group.rows[0]]
         while cursor.forced and not cursor.ended:
             cursor.push(cursor.forced[0])
         if words := cursor.choice:
@@ -195,7 +195,7 @@ class Server:
                 branch.logprob += logprob
                 if cursor.ended or cursor.forced or cursor.choice:
                     break
-        before, branch.tokens = len(branch.tokens), cursor.tokens[len(lane.draw.cursor.tokens) :]
+        before, branch.tokens = len(branch.tokens), cursor.tokens[len(group.draw.cursor.tokens) :]
         return len(branch.tokens) - before
 
     def _draw(self, cursor: Cursor, row_stream: int) -> Iterator[tuple[int, float]]:

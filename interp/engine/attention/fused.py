@@ -7,13 +7,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.engine.kernels import KEY_ALIGNMENT, Mask, additive_mask, attend
-from interp.engine.storage import Pages
-from interp.engine.tiles import Call, LayerKind
+from interp.engine.attention.kernels import KEY_ALIGNMENT, Mask, additive_mask, attend
+from interp.engine.attention.kv_cache import Pages
+from interp.engine.attention.tiles import Call, LayerKind
 from interp.engine.transfer import upload
 
 
-class Calls:
+class FusedAttention:
     """A `share` is one token of one tile, and `tokens` says which."""
 
     def __init__(

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from interp.engine.attention.kv_cache import PageTable
 from interp.engine.requests import Edit, Trunk
-from interp.engine.storage import Chain
 
 Marks = Int[np.ndarray, " token"]
 
 
 class Computed(NamedTuple):
     marks: Marks
-    chain: Chain
+    table: PageTable
 
 
 class Marker:

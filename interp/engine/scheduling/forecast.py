@@ -4,7 +4,7 @@ _FIRST_GUESS = 512  # tokens
 _ENOUGH_TO_LEARN_FROM = 8
 
 
-class Forecast:
+class LengthForecast:
     """Learns the mean length from the rows that have ended and those still growing."""
 
     def __init__(self) -> None:

@@ -13,11 +13,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from interp.engine.storage import Pages
-from interp.engine.tiles import LayerKind, Tile
+from interp.engine.attention.kv_cache import Pages
+from interp.engine.attention.tiles import LayerKind, Tile
 
 
-class Bags:
+class InPlaceAttention:
     """A `query` is one head of one token, and a `bag` is one query on one page."""
 
     def __init__(

@@ -7,27 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.engine.attention import StepAttention
-from interp.engine.forward import forward
+from interp.engine.attention.kv_cache import KVCache
+from interp.engine.attention.recurrence import StepRecurrence
+from interp.engine.attention.step import StepAttention
+from interp.engine.decoding.sampler import Pick, SamplingParams
+from interp.engine.decoding.sequences import SequenceGroup, advance, draw_for
+from interp.engine.forward.hooked_pass import forward
+from interp.engine.forward.patching import EnginePatch
+from interp.engine.forward.taps import Taps
 from interp.engine.interventions import at_positions
-from interp.engine.lanes import Lane, advance, draw_for
-from interp.engine.memory import Footprint, Limits, Throttle, is_out_of_memory, page_dtype
-from interp.engine.patching import EnginePatch
-from interp.engine.recurrence import StepRecurrence
 from interp.engine.requests import OnStep, Program
-from interp.engine.sampler import DrawRule, Pick
-from interp.engine.scheduler import Batch, Scheduler
-from interp.engine.storage import Store
-from interp.engine.taps import Taps
+from interp.engine.scheduling.memory import (
+    Footprint,
+    Limits,
+    Throttle,
+    is_out_of_memory,
+    page_dtype,
+)
+from interp.engine.scheduling.scheduler import Batch, Scheduler
 
 _CPU_PAGE, _ACCELERATOR_PAGE = 64, 128  # tokens
 
 
 @dataclass
-class SharedTrunkRun:
+class PagedBackend:
     model: Any
     taps: Taps
-    rule: DrawRule
+    rule: SamplingParams
     limits: Limits
     stop_early: bool
     on_step: OnStep | None
@@ -48,22 +54,22 @@ class SharedTrunkRun:
                 yield from self.scheduler.output
                 self.scheduler.output.clear()
         finally:
-            self.scheduler.set_all_aside()  # frees the buffers now, whoever still holds this run
+            self.scheduler.preempt_all()  # frees the buffers now, whoever still holds this run
 
     def _step(self) -> bool:
         scheduler = self.scheduler
         if (batch := scheduler.next_batch()) is None:
             return False
         try:
-            scheduler.store.prepare(batch.spans)
-            picks, residuals = self._compute(batch, scheduler.store)
+            scheduler.cache.prepare(batch.spans)
+            picks, residuals = self._compute(batch, scheduler.cache)
         except (RuntimeError, MemoryError, OSError) as error:
             if not is_out_of_memory(error):
                 raise
             self.throttle.tighten(scheduler.rows_running, scheduler.bytes_held)
-            scheduler.set_all_aside()
+            scheduler.preempt_all()
             return True
-        sampled = sum(lane.tokens_to_draw for lane in batch.rows)
+        sampled = sum(group.tokens_to_draw for group in batch.rows)
         scheduler.settle(batch, advance(list(batch.rows), picks, residuals))
         if self.throttle.relax():
             scheduler.resize()
@@ -71,16 +77,18 @@ class SharedTrunkRun:
             self.on_step(sampled, sum(chunk.span.length for chunk in batch.chunks))
         return True
 
-    def _compute(self, batch: Batch, store: Store) -> tuple[dict[Lane, list[Pick]], Tensor]:
+    def _compute(
+        self, batch: Batch, cache: KVCache
+    ) -> tuple[dict[SequenceGroup, list[Pick]], Tensor]:
         """The tokens that the rows draw, and their residuals. Readers get theirs at once."""
-        lanes = list(batch.rows)
-        tokens, edits = [lane.token for lane in lanes], [lane.edit for lane in lanes]
-        positions = [lane.position for lane in lanes]
-        read_at = [place for place, lane in enumerate(lanes) if lane.needs_residual]
-        logits_at = [place for place, lane in enumerate(lanes) if lane.needs_logits]
-        lane_reads, lane_logits, shares = len(read_at), len(logits_at), []
-        for (chain, length, _), trunk, reader in batch.chunks:
-            chunk, offset = range(chain.filled, chain.filled + length), len(tokens) - chain.filled
+        groups = list(batch.rows)
+        tokens, edits = [group.token for group in groups], [group.edit for group in groups]
+        positions = [group.position for group in groups]
+        read_at = [place for place, group in enumerate(groups) if group.needs_residual]
+        logits_at = [place for place, group in enumerate(groups) if group.needs_logits]
+        group_reads, group_logits, shares = len(read_at), len(logits_at), []
+        for (table, length, _), trunk, reader in batch.chunks:
+            chunk, offset = range(table.filled, table.filled + length), len(tokens) - table.filled
             if reader and (progress := reader.progress):
                 marks = len(read_at), len(logits_at)
                 read_at += [offset + place for place in progress.residuals_in(chunk)]
@@ -90,7 +98,7 @@ class SharedTrunkRun:
             tokens += trunk.tokens[chunk.start : chunk.stop]
             edits += trunk.edits(chunk)
             positions += chunk
-        layout = store, batch.row_spans, [chunk.span for chunk in batch.chunks]
+        layout = cache, batch.row_spans, [chunk.span for chunk in batch.chunks]
         with self.patch, at_positions(positions):
             output, residuals = forward(
                 self.model,
@@ -108,5 +116,5 @@ class SharedTrunkRun:
         logits = output.logits[0] if logits_at else None
         for progress, chunk, reads, scored in shares:
             progress.take(chunk, residuals[reads], None if logits is None else logits[scored])
-        own_logits = None if logits is None else logits[:lane_logits]
-        return draw_for(lanes, own_logits, residuals[:lane_reads], self.rule)
+        own_logits = None if logits is None else logits[:group_logits]
+        return draw_for(groups, own_logits, residuals[:group_reads], self.rule)

@@ -1,0 +1,1 @@
+"""Draws and reads under way, and the choice of each next token."""

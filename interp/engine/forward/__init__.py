@@ -1,0 +1,1 @@
+"""One forward pass of the hooked model, with its reads and edits."""

@@ -1,0 +1,1 @@
+"""The programs that studies and policies are made of."""
