@@ -232,6 +232,7 @@ def dispatch(arguments: Sequence[str] | None) -> None:
     commands = Commands(as_json)
     try:
         getattr(commands, "import_" if verb == "import" else verb)(**options)
+        commands.restore_pages()
     finally:
         commands.bars.close()
 
@@ -248,7 +249,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"forelens: {line}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("forelens: Stopped. Finished work is kept; run it again to resume.", file=sys.stderr)
+        print("forelens: Stopped. Its work is kept; run it again to resume.", file=sys.stderr)
         return 130
     return 0
 

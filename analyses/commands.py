@@ -14,6 +14,7 @@ from analyses.export import Report
 from analyses.report.findings import find
 from analyses.report.side_by_side import side_by_side
 from analyses.report.trace_views import pick_views
+from analyses.run.run import Run, holds_run
 from analyses.run.splits import SPLITS
 from analyses.terminal import show as show_result
 from analyses.terminal.bars import Bars
@@ -31,6 +32,17 @@ _PROMPTS_SHOWN = 5
 class Commands:
     def __init__(self, as_json: bool) -> None:
         self.as_json, self.bars, self.console = as_json, Bars(), Console(highlight=False)
+        self._had_pages: list[Path] = []
+
+    def _note_page(self, folder: str) -> None:
+        if holds_run(folder) and (page := Run(folder).files.page).exists():
+            self._had_pages.append(page)
+
+    def restore_pages(self) -> None:
+        """A change to a run removes its page. One that had a page gets a new one."""
+        for page in self._had_pages:
+            if not page.exists():
+                Report(page.parent).save_html()
 
     def _print(self, document: Any, shown: RenderableType) -> None:
         self.bars.close()
@@ -42,6 +54,7 @@ class Commands:
     def _study(self, folder: str, options: dict[str, Any]) -> Any:
         from analyses.study import Study
 
+        self._note_page(folder)
         return Study(folder, progress=self.bars, **options)
 
     def _results(self, report: Report, stage: str = "all", **more: Any) -> None:
@@ -137,6 +150,7 @@ class Commands:
         from analyses.live import live_source
         from steering import FPCG
 
+        self._note_page(dir)
         source = live_source(dir, target is not None, self.bars, hardware)
         count = source.candidates if candidates is None else candidates
         steered = direction or target is not None
@@ -243,10 +257,8 @@ class Commands:
 
     def grade(self, file: str, **options: Any) -> None:
         if Path(file).is_dir():
-            from analyses.work.opening import open_work
-
-            work = open_work(file, progress=self.bars, **options)
-            changed, report = work.undamaged(work.grading.again), Report(work.run)
+            study = self._study(file, options)
+            changed, report = study.grade(), study.report()
             self.bars.note(f"{changed:,} grades changed.")
             labels = [trace.grade for traces in report.traces.values() for trace in traces]
             return self._results(report, "sample", labels=labels, changed=changed)

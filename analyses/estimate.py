@@ -1,38 +1,45 @@
-"""What a study will cost, from a trial of about a minute that is then thrown away."""
+"""What a study will cost: the jobs that its planner plans, at the speed of a short trial."""
 
-import re
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy.stats import lognorm
+import torch
 
-from analyses.arms.cost import Lengths, asked_tokens, steering_tokens
-from analyses.run.layers import cached_taps, sae_layers
-from analyses.run.prefixes import whole_responses
+from analyses.arms.kit import Kit
+from analyses.arms.stage import draw_arms
+from analyses.probes.autoencoders import read_for_training
+from analyses.run.layers import probe_layers, sae_layers
+from analyses.run.records import Steered
 from analyses.run.run import Run, holds_run
 from analyses.run.splits import SPLITS
 from analyses.settings import Settings
+from analyses.work import labelled
+from analyses.work.backlog import Plan
+from analyses.work.jobs import Force, Job, ReadSentences, ReadTokens, Resample, Sample, Steer
+from analyses.work.lengths import expected_length, lengths_of, share_until_settled
 from analyses.work.opening import open_work
 from analyses.work.progress import Progress
-from analyses.work.trial import Speeds, speeds_of, trial_responses
-from analyses.work.worker import Worker
-from interp.behaviors import Grader, Prompt
-from interp.text.cursor import Rules
+from analyses.work.trial import speeds_of, trial_responses
+from analyses.work.work import Work
+from interp.probing.probes import Probe
 from interp.trace import Trace
+from steering import Vector
+from steering.cost import Lengths
 
 _ENOUGH_STORED, _MOST_STORED = 12, 500
-_MOST_WORDS = 100  # of an answer, at which to ask whether its grade is settled
-_TOKENS_IN_A_SENTENCE = 16  # where no response ended in time to say
-# Fitted to the 1,800 responses of three reasoning models that were published with the paper.
-_USUAL_LENGTHS = lognorm(s=0.74, scale=505)
-_TOKENS_TO_FORCE_AN_ANSWER = 6
 _BYTES_STORED_FOR_A_TOKEN = 12
+_STAGES = {
+    Sample: "responses",
+    Resample: "rollouts",
+    Force: "forced answers",
+    ReadTokens: "features",
+    Steer: "steering",
+}
 
 
 @dataclass(frozen=True)
@@ -72,111 +79,100 @@ def estimate(folder: str | Path, progress: Progress | None = None, **options: An
     workers = options.pop("workers", None) or 1
     with tempfile.TemporaryDirectory() as scratch:
         work = open_work(scratch, progress=progress, **options)
-        run, worker, prompts = work.run, work.local_worker, work.run.prompts("train")
-    settings, model = run.settings, run.model
+        work.progress.stage("Trial")
+        trial, lengths = _trial(work, stored if len(stored) >= _ENOUGH_STORED else [])
+        speeds = speeds_of(work.local_worker, work.run.prompts("train")[0], trial.tokens)
+        jobs = planned_jobs(work, lengths)
 
-    work.progress.stage("Trial")
-    known = len(stored) >= _ENOUGH_STORED
-    traces, unfinished = (stored, []) if known else trial_responses(worker, prompts)
-    trial = _lengths(traces, unfinished, known, worker.task(prompts[0]).cursor.rules)
-    speeds = speeds_of(worker, prompts[0], trial.tokens)
-    prompt_length = fmean(len(worker.task(one).cursor.rules.prompt_ids) for one in prompts[:20])
-    share = [t.reasoning_sentences / len(t.ends) for t in traces if t.ends] or [1]
-    lengths = Lengths(trial.tokens, trial.tokens * fmean(share), trial.sentences)
-    grader = work.grading.behavior.grader
-    settled = [_share_until_settled(t, run.all_prompts.get(t.prompt), grader) for t in traces] or [
-        1
-    ]
-    forcing = _tokens_to_force(worker, prompts[0], lengths, prompt_length)
-    costs = _costs(settings, model.layers, lengths, prompt_length, fmean(settled), forcing)
-
-    tokens = {name: round(sampled + read) for name, (sampled, read) in costs.items()}
-    seconds = sum(_seconds(speeds, *cost) for cost in costs.values()) / workers
-    rows = sum(_responses(settings, split) for split in SPLITS) * (trial.sentences + 3)
-    width = len(cached_taps(settings, model.layers)) * model.d_model
-    disk = rows * width * worker.model.cfg.dtype.itemsize
-    total = sum(tokens.values())
-    return Estimate(
-        tokens | {"total": total},
-        round(sum(sampled for sampled, _ in costs.values())),
-        total / seconds,
-        seconds,
-        speeds.memory / 2**30,
-        (disk + total * _BYTES_STORED_FOR_A_TOKEN) / 2**30,
-        speeds.rows,
-        trial,
-    )
+    depth, settings = work.run.model.layers, work.run.settings
+    costs = {stage: np.zeros(2) for stage in _STAGES.values()}
+    for job in jobs:
+        if isinstance(job, Sample) and job.force:
+            forcing, job = job.tokens(lengths), replace(job, force=False)
+            costs["forced answers"] += np.subtract(forcing, job.tokens(lengths))
+        costs[_STAGES[type(job)]] += job.tokens(lengths)
+    costs["features"] *= (max(sae_layers(settings, depth)) + 1) / depth  # later blocks are skipped
+    tokens = {stage: round(own.sum()) for stage, own in costs.items()}
+    (sampled, read), total = np.sum([*costs.values()], axis=0).tolist(), sum(tokens.values())
+    seconds = (sampled / speeds.sampling + read / speeds.reading) / workers
+    disk = work.bytes_for(jobs, lengths) + total * _BYTES_STORED_FOR_A_TOKEN
+    figures = round(sampled), total / seconds, seconds, speeds.memory / 2**30, disk / 2**30
+    return Estimate(tokens | {"total": total}, *figures, speeds.rows, trial)
 
 
-def _lengths(traces: list[Trace], unfinished: list[float], stored: bool, rules: Rules) -> Trial:
+def _trial(work: Work, stored: list[Trace]) -> tuple[Trial, Lengths]:
+    run, worker, behavior = work.run, work.local_worker, work.grading.behavior
+    traces, unfinished = (stored, []) if stored else trial_responses(worker, run.prompts("train"))
+    starts = [worker.task(prompt).cursor.rules for prompt in run.prompts("train")[:20]]
     ended = [len(trace.response_ids) for trace in traces]
-    fewest, most = fmean(ended + unfinished), fmean(ended + [rules.limit] * len(unfinished))
-    tokens = fmean(ended + [expected_length(so_far, rules) for so_far in unfinished])
-    in_a_sentence = float(_TOKENS_IN_A_SENTENCE)
-    with suppress(ZeroDivisionError):
-        in_a_sentence = sum(ended) / sum(len(trace.ends) for trace in traces)
-    counts = len(traces) + len(unfinished), stored, len(unfinished)
+    fewest, most = fmean(ended + unfinished), fmean(ended + [starts[0].limit] * len(unfinished))
+    mean = fmean(ended + [expected_length(so_far, run.settings, behavior) for so_far in unfinished])
+    settled = share_until_settled(traces, run.all_prompts, behavior.grader)
+    lengths = lengths_of(traces, mean, run.settings.format, settled)
+    lengths = lengths._replace(prompt=fmean(len(rules.prompt_ids) for rules in starts))
+    counts = len(traces) + len(unfinished), bool(stored), len(unfinished)
     cut_off = sum(trace.answer is None for trace in traces)
-    return Trial(*counts, cut_off, tokens, fewest, most, tokens / in_a_sentence)
+    return Trial(*counts, cut_off, mean, fewest, most, lengths.sentences), lengths
 
 
-def expected_length(so_far: float, rules: Rules) -> float:
-    """Of an unfinished response: the mean of the usual lengths that are longer, up to the limit."""
-    if rules.scaffold:
-        return max(so_far, (rules.scaffold.sentences + 1) * _TOKENS_IN_A_SENTENCE)
-    still_going = _USUAL_LENGTHS.sf(np.arange(so_far, rules.limit)) / _USUAL_LENGTHS.sf(so_far)
-    return so_far + float(still_going.sum())
+def planned_jobs(scratch: Work, lengths: Lengths) -> list[Job]:
+    """Goes through a study's stages in an empty run, where stand-ins answer the jobs."""
+    work = _Rehearsal(scratch, lengths)
+    labelled.sample(work)
+    if not work.run.settings.sae:
+        read_for_training(work, sae_layers(work.run.settings, work.run.model.layers))
+    draw_arms(_UnfittedKit(work))
+    # Sampling forces the answers and reads the sentences, which a stand-in does not.
+    return [job for job in work.jobs.values() if type(job) not in (Force, ReadSentences)]
 
 
-def _share_until_settled(trace: Trace, prompt: Prompt | None, grader: Grader) -> float:
-    """How much of a response a rollout would have had to write."""
-    answer, words = trace.answer or "", re.finditer(r"\S+\s", trace.answer or "")
-    ends = (word.end() for word in islice(words, _MOST_WORDS))
-    needed = next((n for n in ends if prompt and grader.settled(prompt, answer[:n])), len(answer))
-    return 1 - (len(answer) - needed) / max(1, len(trace.text))
+class _Rehearsal(Work):
+    def __init__(self, work: Work, lengths: Lengths) -> None:
+        super().__init__(work.run, work.crew, work.grading, work.progress)
+        self.lengths, self.jobs = lengths, dict[tuple[type, str], Job]()
+
+    def fill(self, stage: str, plan: Plan) -> None:
+        while new := {
+            key: job for job in plan() if (key := (type(job), job.name)) not in self.jobs
+        }:
+            self.jobs |= new
+            for kind, made_by in ("traces", Sample), ("steered", Steer):
+                if own := [self._stand_in(job) for job in new.values() if isinstance(job, made_by)]:  # type: ignore[arg-type]
+                    self.run.samples.add(kind, own, own)
+
+    def _stand_in(self, job: Sample | Steer) -> Trace:
+        count, lengths = max(1, round(self.lengths.sentences)), self.lengths
+        trace = Trace(
+            prompt=job.prompt.id,
+            response=job.number,
+            prompt_ids=[],
+            response_ids=[hash(job.name)],
+            ends=[round(lengths.response * (n + 1) / count) for n in range(count)],
+            sentences=[""] * count,
+            answer_start=round(lengths.reasoning),
+            answer="",
+            ended="end",
+            grade=job.number % 2,
+            tokens_spent=0,
+            sampled=1,
+        )
+        if isinstance(job, Sample):
+            return trace
+        return Steered(**vars(replace(trace, choices=[{"reading": 0.5}] * count)), arm=job.arm)
 
 
-def _tokens_to_force(worker: Worker, one: Prompt, lengths: Lengths, prompt: float) -> float:
-    """For all of a response's forced answers."""
-    if worker.task(one).question is None:
-        return 0
-    questions = lengths.sentences * lengths.reasoning / lengths.response + 1
-    read_again = 0 if worker.forces_while_sampling else prompt + lengths.reasoning
-    return questions * _TOKENS_TO_FORCE_AN_ANSWER + read_again
+class _UnfittedKit(Kit):
+    def fitted(self, name: str) -> Probe:
+        run, weights = self.work.run, {name: torch.zeros(1)}
+        settings, forced = run.settings, name in ("linear", "mlp") and run.settings.forced_answers
+        if forced and self.work.local_worker.task(run.prompts("train")[0]).question:
+            weights["joined"] = torch.zeros(3)
+        site = run.model.id.site(probe_layers(settings, run.model.layers)[0], settings.hook)
+        return Probe(site, "prediction", "linear", weights, pool=settings.pool, ask=settings.ask)
 
+    def vector(self, layer: int) -> Vector:
+        return Vector(self.work.run.model.id.site(layer), torch.ones(2))
 
-def _costs(
-    settings: Settings, depth: int, lengths: Lengths, prompt: float, settled: float, forcing: float
-) -> dict[str, tuple[float, float]]:
-    """For each stage, the tokens that it samples and those that it only reads."""
-    length, prompts = lengths.response, settings.train + settings.val + settings.test
-    responses = sum(_responses(settings, split) for split in SPLITS)
-    inner = max(0, lengths.sentences - 1)
-    futures = resampled = 0.0
-    for split in SPLITS:
-        count = settings.resampled_in(split) * (settings.rollouts > 0)
-        whole = whole_responses(count, settings.cuts)
-        cuts = whole * inner + (count > whole and (count - whole) * min(int(settings.cuts), inner))
-        bare_prompts = min(count, getattr(settings, split))
-        futures += (cuts * settled / 2 + bare_prompts) * settled * settings.rollouts
-        resampled += count
-    asked = sum(_responses(settings, split) for split in SPLITS if settings.forces(split))
-    for_saes = min(settings.sae_tokens, _responses(settings, "train") * length)
-    blocks = 0 if settings.sae else (max(sae_layers(settings, depth)) + 1) / depth
-    pooling = lengths.sentences * lengths.reasoning / length * asked_tokens(settings)
-    steering = steering_tokens(settings, lengths)
-    return {
-        "responses": (responses * length, prompts * prompt + responses * pooling),
-        "rollouts": (futures * length, resampled * (prompt + length)),
-        "forced answers": (0, asked * forcing),
-        "features": (0, for_saes * blocks),
-        "steering": (steering.sampled, steering.read),
-    }
-
-
-def _responses(settings: Settings, split: str) -> int:
-    return getattr(settings, split) * settings.responses_in(split)
-
-
-def _seconds(speeds: Speeds, sampled: float, read: float) -> float:
-    return sampled / speeds.sampling + read / speeds.reading
+    calibrated_probe = cached_property(lambda self: self.probe)
+    probe_vector = cached_property(lambda self: self.vector(0).random(-1))
+    feature_vector = cached_property(lambda self: self.vector(0).random(-2))

@@ -14,16 +14,15 @@ from analyses.work.progress import Progress
 from interp.errors import ForelensError
 from interp.model import load_model
 from interp.probing.probes import Probe
-from steering import FPCG, Sentence, generate, model_of
+from steering import FPCG, ForcedAnswers, Sentence, generate, model_of
 from steering.live import Messages, setup_of
-from steering.readers import Reader
 
 _CANDIDATES = 4  # few enough for a model of billions of weights on a CPU
 
 
 @dataclass(frozen=True)
 class Source:
-    reader: Reader
+    reader: Probe | ForcedAnswers
     meaning: str
     opening: str  # what a scaffold writes first
     candidates: int

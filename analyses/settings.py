@@ -87,6 +87,9 @@ class Settings(BaseModel):
     cuts: Annotated[int, Field(ge=0)] | Literal["all"] = _setting(
         6, "sizes", "sentences resampled in each of those, spread over its parts, or 'all'"
     )
+    trajectory_cuts: Annotated[int, Field(ge=0)] | Literal["all"] = _setting(
+        24, "sizes", "the same for the first few, to be read as trajectories, or 'all'"
+    )
 
     judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
     labels: Literal["forced", "outcome", "smoothed", "resampled"] = _setting(

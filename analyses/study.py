@@ -17,18 +17,19 @@ from analyses.run.results import Values
 from analyses.sentences.branching import Branched
 from analyses.sentences.scoring import Scored, score
 from analyses.settings import sort_options
-from analyses.work import labelled
+from analyses.work import labelled, views
 from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from interp.activations import Activations
 from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.behaviors.scaffolds import scaffold_by_grade
 from interp.engine.programs.forced import Question
+from interp.engine.requests import Hook
 from interp.probing.probes import Probe
 from interp.trace import Trace
-from steering import FPCG, Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
+from steering import Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
 from steering.live import Messages
-from steering.policies import Hook
-from steering.readers import Reader, check_reader
+from steering.scorers import ProbeScorer, Readable
 
 
 class Study:
@@ -85,7 +86,7 @@ class Study:
 
     def calibrated_probe(self) -> Probe:
         """The chosen probe, rescaled on validation so that FPCG can aim it at a rate."""
-        return probing.calibrated_probe(self.work)
+        return probing.calibrated_probe(self.work, self.chosen_probe())
 
     def feature_vector(self) -> Vector:
         """The decoder direction of the top prediction feature, pointed toward the behaviour."""
@@ -125,7 +126,7 @@ class Study:
         count = self.settings.rollouts if rollouts is None else rollouts
         return arms.branches(self.work, list(changes), count)
 
-    def reader(self, calibrated: bool = False) -> Reader:
+    def reader(self, calibrated: bool = False) -> Probe | ForcedAnswers:
         """What the study's FPCG chooses by: its probe, or forced answers."""
         if self.settings.probe == "forced":
             return ForcedAnswers()
@@ -134,20 +135,23 @@ class Study:
     def generate(
         self,
         prompt: str | Messages,
-        policy: FPCG | Reader | None = None,
+        policy: Policy | Readable | None = None,
         *,
         seed: int | None = None,
     ) -> Iterator[Sentence]:
-        """One response as it is written; by default the study's probe only watches it."""
+        """One response as it is written. A policy that reads nothing is watched by the probe."""
         asked = Prompt("", prompt) if isinstance(prompt, str) else Prompt.from_messages(prompt)
         asked = replace(asked, id="", system=asked.system or self._system)
         gradable = self._gradable(asked)
-        policy, worker = policy or self.reader(), self.work.local_worker
+        policy, worker = self.reader() if policy is None else policy, self.work.local_worker
+        behavior = self.work.grading.behavior
+        scaffolded = self.settings.format == "scaffold" and gradable
         return generate(
             worker.model,
             asked,
             policy,
-            scaffold=worker.behavior.scaffold,
+            probe=self.work.undamaged(lambda: views.chosen_probe(self.work.run)),
+            scaffold=scaffold_by_grade(behavior, scaffolded) if scaffolded else behavior.scaffold,
             decoding=worker.chat.decoding,
             format=self.settings.format,
             answer=forced_answer_for(worker.behavior, gradable) if gradable else None,
@@ -158,7 +162,7 @@ class Study:
         """A probe's readings along transcripts from elsewhere; by default the study's probe."""
         read, run = read_transcripts(transcripts, self._system), self.work.run
         probe, worker = probe or self.chosen_probe(), self.work.local_worker
-        check_reader(probe, run.model.id)
+        ProbeScorer(probe).check(run.model.id)
         sampled = ((run.all_prompts[trace.prompt], trace) for trace in run.stored("traces"))
 
         def question(prompt: Prompt) -> Question | None:
@@ -185,7 +189,9 @@ class Study:
 
     def grade(self) -> int:
         """Grade the stored answers again, sampling nothing. Returns how many grades changed."""
-        return self.work.undamaged(self.work.grading.again)
+        changed = self.work.undamaged(self.work.grading.again)
+        self.work.refresh_views()
+        return changed
 
     def probe(self) -> Values:
         return probing.probe(self.work)
@@ -196,7 +202,8 @@ class Study:
     def steer(self) -> Values:
         """Says first if the probe reads nothing, since hours of steering may follow."""
         work = self.work
-        if self.settings.probe in ("linear", "mlp") and not work.run.has_other_results("steering"):
+        again = work.undamaged(lambda: work.run.has_results("steering"))
+        if self.settings.probe in ("linear", "mlp") and not again:
             self.probe()
             if warning := steering_warning(work.undamaged(self.report).data):
                 work.progress.note(warning)
@@ -212,4 +219,6 @@ class Study:
         return self.report()
 
     def report(self) -> Report:
+        if self.work.grading.unproven:  # a function shows only by its grades which one it is
+            self.grade()
         return Report(self.work.run)

@@ -22,7 +22,7 @@ class Predictor(Protocol):
 
 
 @runtime_checkable
-class Classifier(Protocol):
+class Estimator(Protocol):
     """As in scikit-learn."""
 
     def fit(self, inputs: Any, targets: Any, /) -> Any: ...
@@ -76,14 +76,11 @@ class Activations:
         return self.model.site(layer, self.hook)
 
     def layer(self, layer: int) -> Float[Tensor, "row d_model"]:
-        """One layer, in float32."""
+        """One layer, as a new float32 tensor."""
         if layer not in self.layers:
             raise ForelensError(f"Layer {layer} is not among these layers: {list(self.layers)}.")
-        ends = self.read(get_pool(self.pool).tap(layer, self.hook, self.ask)).float()
-        if self._selection is None:
-            return pool_rows(self.pool, ends, self.rows["step"].to_numpy())
-        steps, kept = self._selection
-        return pool_rows(self.pool, ends, steps)[torch.from_numpy(kept)]
+        ends = self.read(get_pool(self.pool).tap(layer, self.hook, self.ask))
+        return pool_rows(self.pool, ends, *self._selection or [self.rows["step"].to_numpy()])
 
     def pooled(self, pool: str, ask: str | None = None) -> "Activations":
         """The same rows under another of `POOLS`. Without `ask`, the question stays."""
@@ -129,7 +126,7 @@ class Activations:
                 keep &= self.rows[column].isin(values).to_numpy()
         return self.select(keep)
 
-    def score(self, layer: int | None = None, **probes: Predictor | Classifier) -> pd.DataFrame:
+    def score(self, layer: int | None = None, **probes: Predictor | Estimator) -> pd.DataFrame:
         """Each named probe's metrics on these rows, by part.
 
         A scikit-learn classifier does not know the `layer` that it was fitted on, so it is told.
@@ -142,15 +139,26 @@ class Activations:
         )
 
     def _predictions(
-        self, probe: Predictor | Classifier, layer: int | None
+        self, probe: Predictor | Estimator, layer: int | None
     ) -> Float[np.ndarray, " row"]:
-        if not isinstance(probe, Classifier):
+        if not isinstance(probe, Estimator):
             return probe.predict(self)
         if layer is None and len(self.layers) > 1:
             raise ForelensError("Give the layer that the classifier reads: score(layer=12, ...).")
         inputs = self.layer(self.layers[0] if layer is None else layer).detach().cpu().numpy()
-        if list(getattr(probe, "classes_", [])) != [0, 1]:
-            raise ForelensError("Fit the classifier first, on the two classes 0 and 1.")
-        if hasattr(probe, "predict_proba"):
-            return probe.predict_proba(inputs)[:, 1].astype(float)
-        return probe.predict(inputs).astype(float)
+        return class_one_probability(probe, inputs)
+
+
+def class_one_probability(classifier: Any, inputs: Any) -> Float[np.ndarray, " row"]:
+    """A classifier without `predict_proba` gives its verdicts, 0 or 1."""
+    if list(getattr(classifier, "classes_", [])) != [0, 1]:
+        raise ForelensError("Fit the classifier first, on the two classes 0 and 1.")
+    width = getattr(classifier, "n_features_in_", None)
+    if width not in (None, np.shape(inputs)[-1]):
+        raise ForelensError(
+            f"The classifier reads {width} dimensions, but this layer and pool have "
+            f"{np.shape(inputs)[-1]}."
+        )
+    if hasattr(classifier, "predict_proba"):
+        return classifier.predict_proba(inputs)[:, 1].astype(float)
+    return classifier.predict(inputs).astype(float)

@@ -1,6 +1,7 @@
 """Pools: what a probe reads of a prefix, given what was taken from each of its sentences."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from interp.errors import ForelensError, unknown
 from interp.site import Tap
+
+_ROWS_AT_A_TIME = 1024
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,27 @@ def get_pool(name: str) -> Pool:
 
 
 def pool_rows(
-    name: str, ends: Float[Tensor, "row d_model"], steps: Int[np.ndarray, " row"]
+    name: str,
+    ends: Float[Tensor, "stored d_model"],
+    steps: Int[np.ndarray, " stored"],
+    kept: Int[np.ndarray, " row"] | None = None,
 ) -> Float[Tensor, "row dim"]:
-    """Pools every prefix of whole responses, each of whose rows run from step 0 or 1 in order."""
-    if get_pool(name).reads == ("last",):
-        return ends
-    if ((steps > 1) & (np.diff(steps, prepend=steps[:1]) != 1)).any():
+    """The `kept` prefixes, as a new tensor. Each response runs from step 0 or 1, in order."""
+    pool, kept = get_pool(name), np.arange(len(steps)) if kept is None else kept
+    looks_back = pool.reads != ("last",)
+    if looks_back and ((steps > 1) & (np.diff(steps, prepend=steps[:1]) != 1)).any():
         raise ForelensError(f"The pool {name!r} needs every step of each response, in order.")
-    total = ends.clone()
-    for step in range(2, steps.max(initial=0) + 1):
-        rows = torch.from_numpy(np.flatnonzero(steps == step))
-        total[rows] += total[rows - 1]
-    sentences = torch.tensor(steps, device=ends.device).clamp(min=1)[:, None]
-    return get_pool(name)(Seen(ends, total, sentences))
+    pooled = ends.new_empty(len(kept), pool.width * ends.shape[1], dtype=torch.float32)
+    # A few responses at a time, so that it takes little more memory than the result.
+    starts = np.flatnonzero(steps <= 1) if looks_back else np.arange(len(steps))
+    starts = starts[np.unique(starts // _ROWS_AT_A_TIME, return_index=True)[1]]
+    for start, stop in pairwise([*starts, len(steps)]):
+        last, own = ends[start:stop].float(), steps[start:stop]
+        total = last.clone() if looks_back else last
+        for step in range(2, own.max() * looks_back + 1):
+            rows = torch.from_numpy(np.flatnonzero(own == step))
+            total[rows] += total[rows - 1]
+        sentences = torch.tensor(own, device=ends.device).clamp(min=1)[:, None]
+        first, after = np.searchsorted(kept, [start, stop])
+        pooled[first:after] = pool(Seen(last, total, sentences))[kept[first:after] - start]
+    return pooled

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -72,9 +72,19 @@ class Trace(Outcome):
         content = self.prompt, self.response, self.prompt_ids, self.response_ids or self.sentences
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
+    def cursors(self, start: Cursor) -> Iterator[Cursor]:
+        """Where the sampler stood at each step."""
+        for cut in (0, *self.ends):
+            yield (start := start.after(self.response_ids[len(start.tokens) : cut]))
+
     @property
     def text(self) -> str:
         return "".join(self.sentences)
+
+    @property
+    def length(self) -> int:
+        """In tokens. An imported response has only text, so its length is a guess."""
+        return max([len(self.response_ids), *self.ends[-1:]]) or len(self.text) // 4
 
     @property
     def positions(self) -> list[int]:
@@ -103,6 +113,16 @@ class Trace(Outcome):
         if self.published:
             return self.published["reasoning_sentences"]
         return sum(self.answer_start is None or end <= self.answer_start for end in self.ends)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The whole sentences of a row that is still being written."""
+
+    stream: int  # the row's, which names it
+    tokens: list[int]
+    logprob: float
+    notes: dict[str, Any] = field(default_factory=dict)  # what else a policy needs to go on
 
 
 OutcomeT = TypeVar("OutcomeT", bound=Outcome)

@@ -5,12 +5,14 @@ from .early_exit import EarlyExit as EarlyExit
 from .edits import AddVector as AddVector
 from .edits import ProjectOut as ProjectOut
 from .fpcg import FPCG as FPCG
-from .fpcg import Sentence as Sentence
 from .live import generate as generate
 from .live import model_of as model_of
 from .patches import ablate as ablate
 from .patches import patch as patch
 from .policies import Policy as Policy
 from .policies import Unsteered as Unsteered
-from .readers import ForcedAnswers as ForcedAnswers
+from .response import Sentence as Sentence
+from .scorers import Classifier as Classifier
+from .scorers import ForcedAnswers as ForcedAnswers
+from .scorers import Scorer as Scorer
 from .vectors import Vector as Vector

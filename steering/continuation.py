@@ -1,21 +1,22 @@
 """Going on from the middle of a stored response, with words of one's own put in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from interp.engine.programs.sampling import Task, trace_of
-from interp.engine.requests import Draw, Program, Trunk
+from interp.engine.programs.sampling import Task
+from interp.engine.requests import Hook
 from interp.errors import ForelensError
-from interp.stats.streams import stream
 from interp.store.digests import digest
 from interp.text.chat import Chat
 from interp.text.cursor import Cursor
 from interp.trace import Trace
+from steering.cost import Lengths, Tokens
 from steering.identity import fingerprint
 from steering.patches import require_sentences
-from steering.policies import Hook, Policy
+from steering.policies import Policy
+from steering.response import Candidate, Response
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,24 +71,21 @@ class Continuation(Policy):
     def key(self) -> str:
         return digest(self.describe())  # the trace counts by its tokens, and not by its grade
 
-    def tokens(self, unsteered: float) -> float:
-        return len(self.trace.response_ids) - [0, *self.trace.ends][self.step]
+    def tokens(self, lengths: Lengths) -> Tokens:
+        return Tokens(len(self.trace.response_ids) - [0, *self.trace.ends][self.step])
 
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        cursor = self._start(task)
-        # The streams of the trace's own rollouts, so that with no text these are the same ones.
-        own = stream(task.seed, task.prompt, self.trace.response, "rollout", self.step, response)
-        [[branch]] = yield [Draw(Trunk(cursor.rules.prompt_ids + cursor.tokens), cursor, [own])]
-        whole, given = trace_of(task, response, branch), len(cursor.tokens) - len(cursor.unsampled)
-        return [replace(whole, sampled=whole.sampled - given)]
+    def streams(self, response: Response, drawn: Sequence[Candidate]) -> list[int]:
+        """Those of the trace's own rollouts, so that with no text these are the same ones."""
+        own = response.task.rollout_stream(self.trace, self.step, response.number)
+        return [] if drawn else [own]
 
-    def _start(self, task: Task) -> Cursor:
+    def given(self, task: Task) -> list[int]:
         if task.cursor.rules.prompt_ids != self.trace.prompt_ids:
             raise ForelensError("That response was written to another prompt, or by another model.")
         assert task.chat is not None
         self._require_markers(task.cursor)
         cursor = task.cursor.fork()
-        for token in self._given(task.chat):
+        for token in self._tokens(task.chat):
             allowed = cursor.forced[:1] or cursor.choice
             if cursor.ended or (allowed and token not in allowed):
                 raise ForelensError(
@@ -98,9 +96,9 @@ class Continuation(Policy):
         if cursor.ended:
             raise ForelensError(f"The response has ended by step {self.step}. Take an earlier one.")
         require_sentences(self.hooks, cursor.rules.prompt_ids + cursor.tokens)
-        return cursor
+        return cursor.tokens
 
-    def _given(self, chat: Chat) -> Iterator[int]:
+    def _tokens(self, chat: Chat) -> Iterator[int]:
         """A sentence that is kept keeps the very tokens that were drawn for it."""
         for number, span in enumerate(pairwise([0, *self.trace.ends[: self.step]]), 1):
             new = self.replaced.get(number)

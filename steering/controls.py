@@ -1,17 +1,16 @@
 """Simpler ways to get a behaviour, which a method of steering should beat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from interp.engine.programs.sampling import Task, trace_of
-from interp.engine.requests import Branch, Draw, Program, Trunk
-from interp.probing.probes import Probe
-from interp.site import ModelId, Tap
-from interp.text.cursor import Cursor
+from interp.engine.requests import Branch
+from interp.errors import ForelensError
 from interp.text.prompt import Prompt
-from interp.trace import Trace
-from steering.policies import Policy, rescored, sign_of
-from steering.readers import ForcedAnswers, Gauge, Reader, check_reader, filled, taps_of
+from steering.cost import Lengths, Tokens
+from steering.policies import Guided, Policy, sign_of
+from steering.response import Candidate, Response
+from steering.scorers import ForcedAnswers, Readable
 
 
 @dataclass(frozen=True)
@@ -28,50 +27,42 @@ class Instruction(Policy):
     def reword(self, prompt: Prompt) -> Prompt:
         return replace(prompt, text=f"{prompt.text}\n\n{self.text}")
 
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        return (yield from rescored(task, (yield from super().respond(task, response))))
+    def tokens(self, lengths: Lengths) -> Tokens:
+        return Tokens(lengths.response, lengths.response)
 
 
 @dataclass(frozen=True)
-class BestOfN(Policy):
+class BestOfN(Guided):
     """N whole responses, read where FPCG would make its last choice."""
 
-    probe: Reader
+    probe: Readable
     direction: str = "toward"
     count: int = 10
 
-    def describe(self) -> dict[str, Any]:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         sign_of(self.direction)
+        if self.count < 1:
+            raise ForelensError(f"Best-of-n needs at least one response, not {self.count}.")
+
+    def describe(self) -> dict[str, Any]:
         named = {"method": "best-of-n", "direction": self.direction, "setting": f"N={self.count}"}
-        return named | {"probe": self.probe.digest}
+        return named | {"probe": self.scorer.key}
 
-    @property
-    def taps(self) -> tuple[Tap, ...]:
-        return taps_of(self.probe)
+    def tokens(self, lengths: Lengths) -> Tokens:
+        asks = any(tap.asked for tap in self.scorer.taps)
+        read = self.scorer.tokens(lengths) / (1 if asks else lengths.asked)
+        return Tokens(self.count * lengths.response, self.count * read)
 
-    def tokens(self, unsteered: float) -> float:
-        return unsteered * self.count
+    def streams(self, response: Response, drawn: Sequence[Candidate]) -> list[int]:
+        numbers = () if drawn else range(self.count)
+        return [response.task.stream(response.number, number) for number in numbers]
 
-    def check(self, model: ModelId) -> None:
-        check_reader(self.probe, model)
+    def judged(self, response: Response, branch: Branch) -> Branch:
+        cursor = branch.cursor
+        if self.count > 1 and (cursor.rules.scaffold or isinstance(self.scorer, ForcedAnswers)):
+            return replace(response.prefix(branch, cursor.answer_start), tail=branch.tail)
+        return branch
 
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        cursor, trunk, gauge = task.cursor, Trunk.of_prompt(task.cursor), Gauge.of(self.probe, task)
-        streams = [task.stream(response, number) for number in range(self.count)]
-        asks = isinstance(self.probe, Probe) and self.probe.tap.asked
-        draw = Draw(trunk, cursor, streams, read=gauge.reads_residuals, keep_tail=asks)
-        [branches] = yield [draw]
-        judged = branches
-        if cursor.rules.scaffold or isinstance(self.probe, ForcedAnswers):
-            judged = [_before_the_answer(cursor, branch) for branch in branches]
-        before, scores = yield from gauge.score(trunk, cursor, judged)
-        best = int((sign_of(self.direction) * filled(scores, before)).argmax())
-        spent = sum(len(branch.tokens) for branch in branches)
-        return [replace(trace_of(task, response, branches[best]), tokens_spent=spent)]
-
-
-def _before_the_answer(start: Cursor, branch: Branch) -> Branch:
-    reasoning = slice(branch.cursor.answer_start)
-    cursor = start.after(branch.tokens[reasoning])
-    residuals = branch.residuals[: len(cursor.ends) + 1]
-    return Branch(cursor, cursor.tokens, branch.edited[reasoning], residuals=residuals)
+    def choose(self, response: Response, candidates: Sequence[Candidate]) -> int:
+        return int((sign_of(self.direction) * response.scores(candidates)).argmax())

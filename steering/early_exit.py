@@ -1,28 +1,28 @@
 """Stopping the reasoning once its outcome can be read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from scipy.special import expit
 
-from interp.engine.programs.sampling import Task
-from interp.engine.requests import Draw, Program, Trunk
 from interp.errors import ForelensError
-from interp.site import ModelId, Tap
+from interp.text.cursor import Cursor
 from interp.text.formats import TIME_IS_UP
-from interp.trace import Trace
-from steering.policies import Policy
-from steering.readers import Gauge, Reader, check_reader, name_of, taps_of
+from steering.policies import Guided
+from steering.response import Candidate, Response
+from steering.scorers import Readable
 
 
 @dataclass(frozen=True, eq=False)
-class EarlyExit(Policy):
+class EarlyExit(Guided):
     """Closes the reasoning, as a budget does, at the first sentence whose reading is this sure."""
 
-    probe: Reader
+    probe: Readable
     threshold: float = 0.95
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0.5 <= self.threshold <= 1:
             raise ForelensError(f"A threshold lies between 0.5 and 1, not at {self.threshold}.")
 
@@ -30,33 +30,23 @@ class EarlyExit(Policy):
         return {
             "method": "early-exit",
             "direction": None,
-            "setting": f"{self.threshold:g} {name_of(self.probe)}",
-            "probe": self.probe.digest,
+            "setting": f"{self.threshold:g} {self.scorer.name}",
+            "probe": self.scorer.key,
             "threshold": float(self.threshold),
         }
 
-    @property
-    def taps(self) -> tuple[Tap, ...]:
-        return taps_of(self.probe)
-
-    def check(self, model: ModelId) -> None:
-        check_reader(self.probe, model)
-
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        cursor, format = task.cursor, task.cursor.rules.format
-        if format.closes is None or task.chat is None:
+    def by_sentence(self, response: Response) -> bool:
+        if response.cursor.rules.format.closes is None:
             raise ForelensError("Early exit needs a model that marks the end of its reasoning.")
-        trunk, gauge, logprob = Trunk.of_prompt(cursor), Gauge.of(self.probe, task), 0.0
-        while not cursor.ended:
-            watching = cursor.answer_start is None and not cursor.forced
-            read = watching and gauge.reads_residuals
-            draw = Draw(trunk, cursor, [task.stream(response)], one_sentence=watching, read=read)
-            [[branch]] = yield [draw]
-            if watching and branch.cursor.answer_start is None and not branch.cursor.ended:
-                _, [score] = yield from gauge.score(trunk, cursor, [branch])
-                gauge.follow(branch, score)
-                if expit(abs(score)) >= self.threshold and not branch.cursor.forced:
-                    branch.cursor.forced = tuple(task.chat.encode(TIME_IS_UP + format.forced_close))
-            cursor, trunk, logprob = branch.cursor, trunk.extended(branch), logprob + branch.logprob
-        known = {"logprob": logprob, "tokens_spent": len(cursor.tokens)}
-        return [Trace.of(cursor, task.prompt, response, **known)]
+        return _reasons_freely(response.cursor)
+
+    def choose(self, response: Response, candidates: Sequence[Candidate]) -> int:
+        [(branch, _, score)], chat = candidates, response.task.chat
+        assert chat
+        if _reasons_freely(branch.cursor) and expit(abs(score)) >= self.threshold:
+            branch.cursor.forced = tuple(chat.encode(TIME_IS_UP + chat.format.forced_close))
+        return 0
+
+
+def _reasons_freely(cursor: Cursor) -> bool:
+    return cursor.answer_start is None and not (cursor.forced or cursor.ended)

@@ -8,13 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.programs.sampling import Task, sample
-from interp.engine.requests import Program
 from interp.errors import ForelensError, unknown
 from interp.site import ModelId
-from interp.trace import Trace
 from steering.hook import edit_while_open
-from steering.policies import Policy, rescored
+from steering.policies import Policy
 from steering.vectors import Vector
 
 SCOPES = {
@@ -60,9 +57,9 @@ class VectorEdit(Policy):
     def check(self, model: ModelId) -> None:
         self.vector.site.require(model.site(self.vector.layer), "vector")
 
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        drawn = yield from sample(task, [response], edit=self)
-        return (yield from rescored(task, [trace for trace, _ in drawn]))
+    @property
+    def edit(self) -> "VectorEdit":
+        return self
 
     def _described(self, method: str, direction: str | None, setting: str) -> dict[str, Any]:
         return {

@@ -13,44 +13,35 @@ that make the expected reading equal to it.
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, ndtri
 
-from interp.engine.programs.sampling import Task
-from interp.engine.requests import Branch, Draw, Emit, Program, Trunk
 from interp.errors import ForelensError
-from interp.site import ModelId, Tap
+from interp.site import ModelId
 from interp.stats.streams import stream, uniforms
-from interp.text.cursor import Cursor, Rules
+from interp.text.cursor import Cursor
 from interp.text.sentences import has_words
 from interp.trace import Trace
+from steering.cost import Lengths, Tokens
 from steering.edits import VectorEdit
-from steering.policies import Policy, rescored, sign_of
-from steering.readers import ForcedAnswers, Gauge, Reader, check_reader, filled, name_of, taps_of
+from steering.policies import Guided, sign_of
+from steering.response import Candidate, Response
+from steering.scorers import ForcedAnswers, Readable
 
 DEFAULT_GAIN = 0.01
 _FIRST_ROUND = 2
-_SENTENCE_TOKENS = 16  # about
+_ADAPTIVE_SHARE = 0.5  # of the candidates that it draws: about 0.4 at K=10, and 0.6 at K=4
 _SETTLED_FOR, _SETTLED_AGAINST = 0.03, 0.01  # a long shot is still worth trying
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
 
-@dataclass(frozen=True)
-class Sentence:
-    """One step of a response. A reading is the probe's probability of the behaviour."""
-
-    text: str
-    reading: float | None  # forced answers cannot be read once the answer has begun
-    part: str
-    rejected: list[tuple[str, float | None]]
-
-
 @dataclass(frozen=True, eq=False)
-class FPCG(Policy):
-    probe: Reader
+class FPCG(Guided):
+    probe: Readable
     direction: str = "toward"
     candidates: int = 10
     adaptive: bool | float = False  # a number is the least gain worth one more candidate
@@ -61,6 +52,7 @@ class FPCG(Policy):
     sentences: int | None = None  # choose only so many first ones
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         sign_of(self.direction)
         if self.candidates < 1:
             raise ForelensError(f"FPCG needs at least one candidate, not {self.candidates}.")
@@ -73,7 +65,7 @@ class FPCG(Policy):
 
     def describe(self) -> dict[str, Any]:
         method, direction = "fpcg", self.direction
-        setting = f"K{'≤' if self.adaptive else '='}{self.candidates} {name_of(self.probe)}"
+        setting = f"K{'≤' if self.adaptive else '='}{self.candidates} {self.scorer.name}"
         if self.at_random:
             method, direction, setting = "random-candidate", "", f"K={self.candidates}"
         elif self.target is not None:
@@ -91,7 +83,7 @@ class FPCG(Policy):
             "direction": direction or None,
             "setting": setting,
             "candidates": self.candidates,
-            "probe": self.probe.digest,
+            "probe": self.scorer.key,
             "least_gain": self._least_gain,
             "target": self.target,
             "vector": self.vector.describe() if self.vector else None,
@@ -99,114 +91,78 @@ class FPCG(Policy):
         }
 
     @property
-    def taps(self) -> tuple[Tap, ...]:
-        return taps_of(self.probe)
+    def edit(self) -> VectorEdit | None:
+        return self.vector
 
-    def tokens(self, unsteered: float) -> float:
-        drawn = min(self.candidates, 4) if self.adaptive else self.candidates
-        if self.sentences:
-            return unsteered + (drawn - 1) * min(unsteered, self.sentences * _SENTENCE_TOKENS)
-        return unsteered * (1 if self.at_random else drawn)
+    def tokens(self, lengths: Lengths) -> Tokens:
+        drawn = max(1, self.candidates * (_ADAPTIVE_SHARE if self.adaptive else 1))
+        once = lengths.format == "scaffold" or (lengths.format != "none" and self._leaves_answer)
+        chosen = lengths.reasoning if once else lengths.response
+        chosen = min(chosen, self.sentences * lengths.sentence) if self.sentences else chosen
+        rejected = 0 if self.at_random else (drawn - 1) * chosen
+        asked = 1 + min(rejected / max(1, lengths.reasoning), drawn - 1)
+        sampled, read = super().tokens(lengths)
+        return Tokens(sampled + rejected, read + asked * self.scorer.tokens(lengths))
+
+    def check(self, model: ModelId) -> None:
+        super().check(model)
+        if self.vector:
+            self.vector.check(model)
+
+    def by_sentence(self, response: Response) -> bool:
+        if not self.select_answer and response.task.cursor.answer_start is not None:
+            raise ForelensError("No reasoning is marked here, so FPCG can only select the answer.")
+        return True
+
+    def streams(self, response: Response, drawn: Sequence[Candidate]) -> list[int]:
+        most, sign = self._most_candidates(response), sign_of(self.direction)
+        # Which candidate a blind choice keeps is known beforehand, so no other is drawn.
+        numbers = ([int(_lottery(response) * most)] if self.at_random else range(most))[
+            len(drawn) :
+        ]
+        if self.adaptive and drawn:
+            before, scores = np.nan_to_num(response.score), response.scores(drawn)
+            numbers = numbers[
+                : int(expected_gain(sign * before, sign * scores) >= self._least_gain)
+            ]
+        elif self.adaptive:
+            numbers = numbers[:_FIRST_ROUND]
+        return [response.task.stream(response.number, number) for number in numbers]
+
+    def choose(self, response: Response, candidates: Sequence[Candidate]) -> int:
+        allowed = list(range(len(candidates)))
+        if response.cursor.rules.format.closes and self._leaves_answer:
+            # The first candidate is the unsteered model's, so it skips as often as that does.
+            reasons = [_has_reasoned(one.branch.cursor) for one in candidates]
+            allowed = [place for place in allowed if reasons[place]] if reasons[0] else [0]
+        scores = response.scores(candidates)[allowed]
+        if self.target is None:
+            return allowed[int((sign_of(self.direction) * scores).argmax())]
+        goal = self.target if response.goal is None else response.goal
+        kept, response.goal = _toward_target(expit(scores), goal, _lottery(response))
+        return allowed[kept]
+
+    def finish(self, response: Response) -> Trace:
+        return replace(response.trace(), choices=response.choices)
 
     @property
     def _least_gain(self) -> float:
         return DEFAULT_GAIN if self.adaptive is True else float(self.adaptive)
 
-    def check(self, model: ModelId) -> None:
-        check_reader(self.probe, model)
-        if self.vector:
-            self.vector.check(model)
+    @property
+    def _leaves_answer(self) -> bool:
+        """Whether it keeps to the reasoning, where the model marks that for itself."""
+        return isinstance(self.scorer, ForcedAnswers) or not self.select_answer
 
-    def respond(self, task: Task, response: int, live: bool = False) -> Program[list[Trace]]:
-        """With `live`, emits each `Sentence` as it is chosen, after one for the bare prompt."""
-        cursor, trunk = task.cursor, Trunk.of_prompt(task.cursor, self.vector)
-        if not self.select_answer and cursor.answer_start is not None:
-            raise ForelensError("No reasoning is marked here, so FPCG can only select the answer.")
-        gauge, goal, reading = Gauge.of(self.probe, task), self.target, None
-        choices: list[dict[str, Any]] = []
-        logprob, spent = 0.0, 0
-        while not cursor.ended:
-            lottery = stream(task.seed, task.prompt, response, "lottery")
-            [chance] = uniforms([lottery], [len(cursor.ends)])
-            most = self._most_candidates(cursor, reading)
-            # Which candidate a blind choice keeps is known beforehand, so no other is drawn.
-            numbers = [int(chance * most)] if self.at_random else range(most)
-            streams = [task.stream(response, number) for number in numbers]
-            branches, before, scores = yield from self._draw(gauge, trunk, cursor, streams)
-            kept, goal = self._choose(branches, before, scores, goal, chance)
-            rejected = [
-                (branch.cursor.text[len(cursor.text) :], _probability(score))
-                for branch, score in zip(branches, scores, strict=True)
-            ]
-            winner, (text, reading) = branches[kept], rejected.pop(kept)
-            if live and not cursor.tokens:
-                yield Emit(Sentence("", _probability(before), "prompt", []))
-            if winner.cursor.at_sentence_end:
-                choices.append({"reading": reading, "rejected": [list(pair) for pair in rejected]})
-                if live:
-                    yield Emit(Sentence(text, reading, winner.cursor.last_part, rejected))
-            gauge.follow(winner, scores[kept])
-            cursor, trunk = winner.cursor, trunk.extended(winner)
-            logprob += winner.logprob
-            for branch in branches:
-                spent += len(branch.tokens)
-                branch.tail = None  # or it would be held through the next sentence
-        trace = Trace.of(cursor, task.prompt, response, logprob=logprob, tokens_spent=spent)
-        traces = [replace(trace, odds=winner.odds, choices=choices)]
-        return (yield from rescored(task, traces)) if self.vector else traces
-
-    def _draw(
-        self, gauge: Gauge, trunk: Trunk, cursor: Cursor, streams: list[int]
-    ) -> Program[tuple[list[Branch], float, np.ndarray]]:
-        """The next sentence's candidates, with the log-odds before them and after each."""
-        branches: list[Branch] = []
-        scores, sign = np.empty(0), sign_of(self.direction)
-        while True:
-            size = (1 if branches else _FIRST_ROUND) if self.adaptive else len(streams)
-            own = streams[len(branches) :][:size]
-            [drawn] = yield [
-                Draw(trunk, cursor, own, one_sentence=True, read=gauge.reads_residuals)
-            ]
-            before, after = yield from gauge.score(trunk, cursor, drawn)
-            branches, scores = branches + drawn, np.append(scores, after)
-            if len(branches) == len(streams) or (
-                expected_gain(sign * np.nan_to_num(before), sign * filled(scores, before))
-                < self._least_gain
-            ):
-                return branches, before, scores
-
-    def _choose(
-        self,
-        branches: list[Branch],
-        before: float,
-        scores: np.ndarray,
-        goal: float | None,
-        chance: float,
-    ) -> tuple[int, float | None]:
-        """The candidate to keep, and the goal from then on."""
-        allowed = list(range(len(branches)))
-        if self._leaves_answer(branches[0].cursor.rules):
-            # The first candidate is the unsteered model's, so it skips as often as that does.
-            reasons = [_has_reasoned(branch.cursor) for branch in branches]
-            allowed = [place for place in allowed if reasons[place]] if reasons[0] else [0]
-        scores = filled(scores, before)[allowed]
-        if goal is None or np.isnan(scores).any():
-            return allowed[int((sign_of(self.direction) * scores).argmax())], goal
-        kept, goal = _toward_target(expit(scores), goal, chance)
-        return allowed[kept], goal
-
-    def _leaves_answer(self, rules: Rules) -> bool:
-        """Whether it keeps to a reasoning that the model marks for itself."""
-        forced = isinstance(self.probe, ForcedAnswers)
-        return rules.format.closes is not None and (forced or not self.select_answer)
-
-    def _most_candidates(self, cursor: Cursor, reading: float | None) -> int:
+    def _most_candidates(self, response: Response) -> int:
+        cursor, rules = response.cursor, response.cursor.rules
         if cursor.answer_start is not None and (
-            cursor.rules.scaffold or self._leaves_answer(cursor.rules)
+            rules.scaffold or (rules.format.closes and self._leaves_answer)
         ):
             return 1
         if self.sentences and _worded_sentences(cursor) >= self.sentences:
             return 1
+        reading = response.choices[-1]["reading"] if response.choices else None
         if self.adaptive and reading is not None and not self.at_random:
             to_gain = 1 - reading if self.direction == "toward" else reading
             if to_gain < _SETTLED_FOR or to_gain > 1 - _SETTLED_AGAINST:
@@ -214,8 +170,10 @@ class FPCG(Policy):
         return self.candidates
 
 
-def _probability(log_odds: float) -> float | None:
-    return None if np.isnan(log_odds) else float(expit(log_odds))
+def _lottery(response: Response) -> float:
+    """A random number of this sentence's own."""
+    own = stream(response.task.seed, response.task.prompt, response.number, "lottery")
+    return uniforms([own], [len(response.cursor.ends)])[0]
 
 
 def _worded_sentences(cursor: Cursor) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from interp.behaviors import ForcedAnswer
-from interp.engine import Engine
+from interp.engine import Engine, SamplingParams
 from interp.engine.programs.forced import Question
 from interp.engine.programs.sampling import Task
 from interp.errors import ForelensError
@@ -15,8 +15,9 @@ from interp.probing.setup import Setup
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.settling import settle_format
-from steering.fpcg import FPCG, Sentence
-from steering.readers import Reader
+from steering.policies import Policy, Unsteered
+from steering.response import Sentence
+from steering.scorers import ProbeScorer, Readable, as_scorer
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -24,23 +25,30 @@ Messages = Sequence[Mapping[str, Any]]
 def generate(
     model: Any,
     prompt: str | Messages | Prompt,
-    policy: FPCG | Reader,
+    policy: Policy | Readable,
     *,
+    probe: Readable | None = None,
     scaffold: Scaffold | None = None,
     decoding: Decoding | None = None,
     format: str | None = None,
     answer: ForcedAnswer | None = None,
     seed: int = 0,
 ) -> Iterator[Sentence]:
-    """The reading at the bare prompt, then each sentence. A probe alone only watches.
+    """The reading at the bare prompt, then each sentence.
 
+    A probe in place of a policy only watches, and so does `probe`, beside a policy that has none.
     What is left out is as in the study that made the probe. `answer` words the forced answers.
     """
-    if not isinstance(policy, FPCG):
-        policy = FPCG(policy, candidates=1)
-    model = load_model(model)
-    policy.check(model_id(model))
-    setup = policy.probe.setup if isinstance(policy.probe, Probe) else None
+    if not isinstance(policy, Policy):
+        policy, probe = Unsteered(), as_scorer(policy)
+    model, scorer = (
+        load_model(model),
+        policy.scorer or (None if probe is None else as_scorer(probe)),
+    )
+    policy.check(identity := model_id(model))
+    if scorer:
+        scorer.check(identity)
+    setup = scorer.probe.setup if isinstance(scorer, ProbeScorer) else None
     prompt = _as_prompt(prompt, setup.system if setup else None)
     if scaffold and not format and setup and setup.format != "scaffold":
         setup = None
@@ -53,11 +61,14 @@ def generate(
         settled = settle_format(model, [prompt], decoding, format, has_scaffold=bool(scaffold))
         format, arguments = settled.format, settled.template_args
     chat = Chat(model, replace(decoding, template_args=arguments), format)
-    cursor = chat.start(prompt, scaffold)
+    cursor = chat.start(policy.reword(prompt), scaffold)
     question = Question.of(chat, cursor, answer or (setup.answer if setup else None))
-    task = Task(prompt.id, cursor, seed, policy.taps, question=question, chat=chat)
-    engine = Engine(model, decoding.temperature, decoding.top_p, decoding.top_k)
-    events = engine.run([policy.respond(task, 0, live=True)], task.layers)
+    task = Task(prompt.id, cursor, seed, scorer.taps if scorer else (), None, question, chat)
+    program, sampling = (
+        policy.respond(task, 0, live=True, watcher=scorer),
+        SamplingParams.of(decoding),
+    )
+    events = Engine(model).run([program], task.taps, sampling=sampling, hooks=policy.hooks)
     return (event for event in events if isinstance(event, Sentence))
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from interp.engine.interventions import Patch
+from interp.engine.requests import Hook
 from interp.errors import ForelensError
 from interp.model import load_model
 from interp.site import check_layers, hook_name
 from interp.trace import Trace
-from steering.policies import Hook
 
 Numbers = int | Iterable[int]
 

@@ -1,21 +1,24 @@
-"""A policy is how a response is produced. One engine and one grader serve them all."""
+"""A policy is how a response is produced. One loop, one engine and one grader serve them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from interp.engine.programs.sampling import Task, sample, unsteered_logprob
-from interp.engine.requests import Program
+from interp.engine.programs.sampling import Task, unsteered_logprob
+from interp.engine.requests import Branch, Edit, Hook, Program
 from interp.errors import unknown
-from interp.site import ModelId, Tap
+from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Prompt
 from interp.trace import Trace
+from steering.cost import Lengths, Tokens
 from steering.identity import fingerprint, is_ours
+from steering.response import Candidate, Response
+from steering.scorers import Readable, Scorer, as_scorer
 
-Hook = tuple[str | Callable[[str], bool], Callable[..., Any]]
 DIRECTIONS = {"toward": 1, "away": -1}
 
 
@@ -26,9 +29,71 @@ def sign_of(direction: str) -> int:
 
 
 class Policy(ABC):
-    """Plain sampling, which each way of steering changes in part."""
+    """Plain sampling. Each way of steering changes some of the steps that `respond` calls."""
 
     hooks: Sequence[Hook] = ()  # TransformerLens hooks, under which its responses are drawn
+
+    def respond(
+        self, task: Task, number: int, *, live: bool = False, watcher: Scorer | None = None
+    ) -> Program[Trace]:
+        """Until the response ends: draw candidates, read them, and keep one."""
+        response = Response(task, number, self.edit, self.scorer or watcher, live)
+        yield from response.begin(self.given(task))
+        while not response.cursor.ended:
+            yield from self._step(response)
+        trace = self.finish(response)
+        reworded = task.plain_prompt_ids not in (None, trace.prompt_ids)
+        if (self.edit or reworded) and not live:  # perplexity is the unsteered model's
+            return replace(trace, logprob=(yield from unsteered_logprob(task, trace.response_ids)))
+        return trace
+
+    def _step(self, response: Response) -> Program[None]:
+        candidates: list[Candidate] = []
+        while streams := self.streams(response, candidates):
+            by_sentence = self.by_sentence(response) or (response.live and len(streams) == 1)
+            drawn = yield from response.draw(streams, by_sentence)
+            if by_sentence or len(drawn) > 1:
+                read = yield from response.scored([self.judged(response, one) for one in drawn])
+                candidates += (one._replace(branch=b) for one, b in zip(read, drawn, strict=True))
+            else:
+                candidates += map(Candidate, drawn)
+        yield from response.keep(candidates, self.choose(response, candidates))
+
+    @property
+    def scorer(self) -> Scorer | None:
+        return None
+
+    @property
+    def edit(self) -> Edit | None:
+        """Under which it draws."""
+        return None
+
+    def reword(self, prompt: Prompt) -> Prompt:
+        return prompt
+
+    def given(self, task: Task) -> list[int]:
+        """The tokens that the response has before anything is drawn."""
+        return []
+
+    def streams(self, response: Response, drawn: Sequence[Candidate]) -> list[int]:
+        """Of the candidates to draw next, after those `drawn`. With none, one is chosen."""
+        return [] if drawn else [response.task.stream(response.number)]
+
+    def by_sentence(self, response: Response) -> bool:
+        """Whether a candidate is the next sentence, or else all the rest."""
+        return False
+
+    def judged(self, response: Response, branch: Branch) -> Branch:
+        """As much of a candidate as the scorer is shown."""
+        return branch
+
+    def choose(self, response: Response, candidates: Sequence[Candidate]) -> int:
+        return 0
+
+    def finish(self, response: Response) -> Trace:
+        return response.trace()
+
+    # What a study needs to know of it.
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -45,43 +110,35 @@ class Policy(ABC):
         """Where it leaves a stored response, if it goes on from one. Kept with what it writes."""
         return None
 
-    @property
-    def taps(self) -> tuple[Tap, ...]:
-        """What it reads of the model as it writes."""
-        return ()
+    def tokens(self, lengths: Lengths) -> Tokens:
+        """About what one response takes."""
+        return Tokens(lengths.response, lengths.response * bool(self.edit))
 
-    def tokens(self, unsteered: float) -> float:
-        """About how many it draws for a response, if the unsteered model draws so many."""
-        return unsteered
-
-    def check(self, model: ModelId) -> None:  # noqa: B027
+    def check(self, model: ModelId) -> None:
         """Refuse a probe or vector that was made on another model."""
+        if self.scorer:
+            self.scorer.check(model)
 
-    def reword(self, prompt: Prompt) -> Prompt:
-        return prompt
 
-    def programs(self, task: Task, responses: Sequence[int]) -> Iterator[Program[list[Trace]]]:
-        """One for each response, so that each can be saved as soon as it is finished."""
-        return (self.respond(task, response) for response in responses)
+class Guided(Policy):
+    """A policy that reads the response as it is written."""
 
-    def respond(self, task: Task, response: int) -> Program[list[Trace]]:
-        return [trace for trace, _ in (yield from sample(task, [response]))]
+    probe: Readable
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return as_scorer(self.probe)
+
+    def __post_init__(self) -> None:
+        as_scorer(self.probe)
 
 
 def _built_in(value: Any) -> bool:
     """Whether it holds none of a user's code, so that its description says everything."""
     if isinstance(value, Policy):
-        return is_ours(type(value)) and all(map(_built_in, vars(value).values()))
+        fields = (own for name, own in vars(value).items() if name != "scorer")
+        return is_ours(type(value)) and all(map(_built_in, fields))
     return is_ours(type(value)) or isinstance(value, str | Real | dict | None)
-
-
-def rescored(task: Task, traces: list[Trace]) -> Program[list[Trace]]:
-    """With the unsteered model's log-probabilities, for traces that another distribution drew."""
-    result = []
-    for trace in traces:
-        logprob = yield from unsteered_logprob(task, trace.response_ids)
-        result.append(replace(trace, logprob=logprob))
-    return result
 
 
 class Unsteered(Policy):

@@ -2,6 +2,13 @@
 
 import pytest
 
+from analyses.arms.stage import measure
+
+
+def steered(study, policies, split, responses=1):
+    """Each policy's responses."""
+    return [one.traces for one in measure(study.work, policies, split, responses)]
+
 
 def assert_same_findings(report, other):
     for kind in ("traces", "rollouts"):

@@ -10,24 +10,32 @@ import numpy as np
 from scipy.special import expit
 
 from analyses.arms.comparison import Measured
-from analyses.arms.table import MOST_AUDITED
 from analyses.run.prefixes import choose_cuts
+from analyses.settings import Settings
 from analyses.work.work import Work
 from interp.probing.probes import Probe
 from interp.stats.intervals import mean_interval, paired_difference
 from interp.trace import Trace
 from steering import FPCG
 
+_MOST_AUDITED = 16  # responses, in each direction
+
+
+def audited(arm: Measured, settings: Settings) -> list[tuple[Trace, list[int]]]:
+    """The responses to resample, each with those of its steps at which FPCG chose."""
+    policy = arm.policy
+    assert isinstance(policy, FPCG)
+    traces = sorted(arm.traces, key=lambda trace: trace.response)[:_MOST_AUDITED]
+    cuts = choose_cuts(traces, settings)
+    return [(t, [step for step in cuts[t.key] if _chosen(policy, t, step)]) for t in traces]
+
 
 def audit_rows(work: Work, arm: Measured) -> list[dict[str, Any]]:
     """`predicted` is the reading that chose; `clean` reads the same text with no vector."""
-    run, policy = work.run, arm.policy
+    run, policy, chosen = work.run, arm.policy, audited(arm, work.run.settings)
     assert isinstance(policy, FPCG)
-    traces = sorted(arm.traces, key=lambda trace: trace.response)[:MOST_AUDITED]
-    cuts = choose_cuts(traces, run.settings.cuts, run.settings.seed)
-    cuts = {t.key: [step for step in cuts[t.key] if _chosen(policy, t, step)] for t in traces}
-    work.rollouts(traces, cuts, "Auditing")
-    rollouts, found = run.rollouts(), []
+    traces, cuts = [trace for trace, _ in chosen], {trace.key: steps for trace, steps in chosen}
+    rollouts, found = run.rollouts(cuts), []
     for trace, clean in zip(traces, _without_vector(work, policy, traces), strict=True):
         for step in cuts[trace.key]:
             values = [one.value for one in rollouts.get((trace.key, step), {}).values()]

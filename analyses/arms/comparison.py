@@ -37,7 +37,7 @@ class Label(TypedDict):
     multiplier: float | None
     candidates: int | None
     target: float | None
-    arm: str  # the policy's key
+    arm: str
 
 
 class ArmRow(Label):
@@ -76,14 +76,11 @@ class Entry:
 
     method: str
     policy: "Policy"
-
-    @staticmethod
-    def of(policy: "Policy") -> "Entry":
-        return Entry(policy.describe()["method"], policy)
+    arm: str  # what its responses are stored under
 
     @property
     def label(self) -> Label:
-        known = self.policy.describe() | {"method": self.method, "arm": self.policy.key}
+        known = self.policy.describe() | {"method": self.method, "arm": self.arm}
         return cast(Label, {name: known.get(name) for name in Label.__annotations__})
 
 

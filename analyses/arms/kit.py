@@ -12,41 +12,57 @@ from analyses.work.work import Work
 from interp.probing.probes import Probe
 from steering import FPCG, AddVector, ForcedAnswers, Vector
 from steering.policies import sign_of
-from steering.readers import Reader
+
+
+class Undecided(Exception):
+    """An arm takes a setting that validation has not chosen yet."""
 
 
 @dataclass
 class Kit:
     work: Work
-    # By arm and direction, the policy that did best on validation.
+    # By arm and direction, the policy that did best on validation. None while that is open.
     chosen: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     @property
     def settings(self) -> Settings:
         return self.work.run.settings
 
+    def choice(self, arm: str, direction: str) -> Any:
+        """None if the arm does not run."""
+        if self.chosen.get((arm, direction), arm) is None:
+            raise Undecided
+        return self.chosen.get((arm, direction))
+
+    def fitted(self, name: str) -> Probe:
+        return probing.fitted_probe(self.work, name)
+
+    def vector(self, layer: int) -> Vector:
+        return labelled.vector(self.work, layer)
+
     @cached_property
-    def probe(self) -> Reader:
-        forced = self.settings.probe == "forced"
-        return ForcedAnswers() if forced else probing.chosen_probe(self.work)
+    def probe(self) -> Probe | ForcedAnswers:
+        name = self.settings.probe
+        return ForcedAnswers() if name == "forced" else self.fitted(name)
 
     @cached_property
     def detector(self) -> Probe:
-        return probing.chosen_probe(self.work, "detection")
+        return self.fitted("detection")
 
     @cached_property
-    def calibrated_probe(self) -> Reader:
-        return probing.calibrated_probe(self.work) if isinstance(self.probe, Probe) else self.probe
+    def calibrated_probe(self) -> Probe | ForcedAnswers:
+        own = self.probe
+        return probing.calibrated_probe(self.work, own) if isinstance(own, Probe) else own
 
     @cached_property
     def vectors(self) -> list[Vector]:
         layers = vector_layers(self.settings, self.work.run.model.layers)
-        return [labelled.vector(self.work, layer) for layer in layers]
+        return list(map(self.vector, layers))
 
     @cached_property
     def probe_vector(self) -> Vector:
-        linear = probing.chosen_probe(self.work, "linear")
-        return labelled.vector(self.work, linear.layer).along(linear.direction, "probe")
+        linear = self.fitted("linear")
+        return self.vector(linear.layer).along(linear.direction, "probe")
 
     @cached_property
     def feature_vector(self) -> Vector:
@@ -60,7 +76,7 @@ class Kit:
 
     def candidates(self, direction: str) -> int:
         """As many as validation chose for FPCG."""
-        chosen = (self.chosen.get((arm, direction)) for arm in ("fpcg", "fpcg-reasoning"))
+        chosen = (self.choice(arm, direction) for arm in ("fpcg", "fpcg-reasoning"))
         return next((own.candidates for own in chosen if own), max(self.settings.candidates))
 
     def fpcg_on_reasoning(self, direction: str) -> FPCG:
@@ -74,12 +90,12 @@ class Kit:
 
     def mild_vector(self, direction: str) -> AddVector:
         """On the reasoning where there is one, so that the probe and not the vector decides."""
-        chosen = self.chosen.get(("vector-reasoning", direction), self.chosen["vector", direction])
+        chosen = self.choice("vector-reasoning", direction) or self.choice("vector", direction)
         strength = min(self.settings.multipliers or [abs(chosen.multiplier) / 2])
         return replace(chosen, multiplier=sign_of(direction) * strength)
 
     def random_vector(self, seed: int) -> AddVector:
-        chosen = self.chosen["vector", "toward"]
+        chosen = self.choice("vector", "toward")
         return replace(chosen, vector=chosen.vector.random(seed))
 
     def request(self, direction: str) -> str:

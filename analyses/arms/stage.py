@@ -1,68 +1,57 @@
 """The steering stage: tune each arm on validation, then report its chosen setting on test."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from analyses.arms.audit import audit_rows
-from analyses.arms.comparison import (
-    ArmRow,
-    Entry,
-    Measured,
-    Reach,
-    arm_row,
-    lead_rows,
-    spread_rows,
-)
-from analyses.arms.kit import Kit
+from analyses.arms.audit import audit_rows, audited
+from analyses.arms.bench import Bench
+from analyses.arms.comparison import ArmRow, Measured, Reach, arm_row, lead_rows, spread_rows
+from analyses.arms.kit import Kit, Undecided
 from analyses.arms.table import ARMS, Arm, arms_of
 from analyses.arms.tuning import tune
-from analyses.run.results import Result, Values
+from analyses.run.layers import vector_layers
+from analyses.run.records import Steered
+from analyses.run.results import Values
 from analyses.sentences.branching import Branched
-from analyses.work import labelled
+from analyses.work import labelled, planning
 from analyses.work.work import Work
 from interp.errors import ForelensError
-from interp.probing.probes import Probe
-from steering import Policy, Unsteered
-from steering.continuation import Continuation
+from steering import Continuation, Policy, Unsteered
 
 
-def measure(
-    work: Work, entries: Sequence[Entry], split: str, responses: int, stage: str = "Steering"
-) -> list[Measured]:
-    """Each policy beside the unsteered model, on the same prompts, seeds and grader."""
-    # Before the work, since a user's policy may change as it runs.
-    labels, plain = [entry.label for entry in entries], Unsteered()
-    policies = [plain, *(entry.policy for entry in entries)]
-    unsteered, *steered = work.steered(policies, split, responses, stage)
-    found = []
-    for entry, label, traces in zip(entries, labels, steered, strict=True):
-        traces = unsteered if label["arm"] == plain.key else traces
-        row = arm_row(label, traces, unsteered, work.run.all_prompts, work.run.settings.format)
-        found.append(Measured(entry.policy, traces, row))
-    return found
+def measure(work: Work, policies: Sequence[Policy], split: str, responses: int) -> list[Measured]:
+    bench = Bench(work)
+    entries = list(map(bench.entry, policies))  # first, since a user's policy may change as it runs
+    found = bench.draw(
+        "Steering", lambda: [bench.measure(one, split, responses) for one in entries]
+    )
+    return list(filter(None, found))
 
 
 def compare(work: Work, policies: Sequence[Policy], split: str, responses: int) -> pd.DataFrame:
-    measured = measure(work, list(map(Entry.of, policies)), split, responses)
-    frame = pd.DataFrame([one.row for one in measured])
+    frame = pd.DataFrame([one.row for one in measure(work, policies, split, responses)])
     frame.attrs = {"meaning": work.run.meaning, "format": work.run.settings.format}
     return frame
 
 
 def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list[Branched]:
     """Rollouts from each changed prefix, and from the same prefix untouched."""
-    prompts = work.run.all_prompts
+    prompts, bench = work.run.all_prompts, Bench(work)
     if rollouts < 1:
         raise ForelensError(f"A branch needs at least one rollout, not {rollouts}.")
     if any(change.trace.prompt not in prompts for change in changes):
         raise ForelensError("That response is to a prompt of another run.")
-    sides = [side for change in changes for side in (change, change.untouched)]
-    drawn = work.drawn(
-        [(side, prompts[side.trace.prompt]) for side in sides], rollouts, "Branching"
-    )
+    sides = [
+        (prompts[side.trace.prompt], bench.entry(side))
+        for change in changes
+        for side in (change, change.untouched)
+    ]
+    drawn = bench.draw("Branching", lambda: [bench.to(*side, rollouts) or [] for side in sides])
     return [
         Branched.of(own, own if change.untouched is change else plain)
         for change, own, plain in zip(changes, drawn[::2], drawn[1::2], strict=True)
@@ -71,31 +60,82 @@ def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list
 
 def steer(work: Work) -> Values:
     """The stage's results. The probe and vector that they rest on are left in the run folder."""
-    run, kit = work.run, Kit(work)
+    run = work.run
 
-    def holds(result: Result) -> bool:
-        return not result.by_earlier_rule and result.values["probe"] == kit.probe.digest
+    def compared() -> Values:
+        labelled.require_responses(work)
+        draw_arms(Kit(work))
+        return arm_results(Kit(work))  # a new one, so that what it is made from is read again
+
+    def chosen_vector() -> Values:
+        labelled.require_responses(work)
+        if not any(arm.method.startswith("vector") for arm in arms_of(run.settings)):
+            return {"layer": None}
+        if len(layers := vector_layers(run.settings, run.model.layers)) > 1:
+            rows = work.result("steering", compared)["steering"]
+            layers = [row["layer"] for row in rows if row["method"].startswith("vector")]
+        labelled.vector(work, layers[0])
+        return {"layer": layers[0]}
 
     with work.session():
-        found = labelled.stage_result(work, "steering", lambda _: compare_arms(kit), holds)
-        if isinstance(kit.probe, Probe):
-            labelled.publish(run, kit.probe, run.files.chosen_probe)
-        if row := next((r for r in found["steering"] if r["method"].startswith("vector")), None):
-            labelled.publish(run, labelled.vector(work, row["layer"]), run.files.chosen_vector)
+        work.result("chosen-vector", chosen_vector)
+        found = work.result("steering", compared)
+        work.result("chosen-vector", chosen_vector)  # one of an earlier format has lapsed by now
+        work.refresh_views(always=True)
     return found
 
 
-def compare_arms(kit: Kit) -> Values:
-    work, run = kit.work, kit.work.run
-    arms = arms_of(run.settings)
+class _Standing(NamedTuple):
+    """As far as the responses that are there go."""
 
-    def on_validation(entries: list[Entry]) -> list[Measured]:
-        return measure(work, entries, "val", run.settings.sweep_responses, "Sweeping settings")
+    plain: Measured | None
+    by_arm: dict[Arm, list[Measured]]
+    sweeps: list[dict[str, Any]]
 
-    sweeps = tune(kit, arms, on_validation)
-    entries = [Entry.of(Unsteered()), *(entry for arm in arms for entry in _entries(kit, arm))]
-    plain, *measured = measure(work, entries, "test", run.settings.steer_responses)
-    by_arm = {arm: [one for one in measured if one.row["method"] == arm.method] for arm in arms}
+
+def draw_arms(kit: Kit) -> None:
+    """Every arm, direction and split joins one batch as soon as its setting is known."""
+    bench, arms = Bench(kit.work), arms_of(kit.settings)
+    # All is fitted before the batch starts, with stand-ins for what validation will choose.
+    for arm in arms:
+        for way in arm.directions:
+            kit.chosen[arm.name, way] = arm.policies(kit, way)[0]
+    kit.chosen.clear()
+    kit.work.refresh_views()
+    bench.draw("Steering", lambda: _standing(kit, bench))
+
+
+def _standing(kit: Kit, bench: Bench) -> _Standing:
+    settings, arms = kit.settings, arms_of(kit.settings)
+
+    def on_validation(arm: Arm, policy: Policy) -> Measured | None:
+        return bench.measure(bench.entry(policy, arm.method), "val", settings.sweep_responses)
+
+    def on_test(policy: Policy, method: str | None = None) -> Measured | None:
+        return bench.measure(bench.entry(policy, method), "test", settings.steer_responses)
+
+    found = _Standing(on_test(Unsteered()), {}, tune(kit, arms, on_validation))
+    traces, cuts = [], defaultdict[str, set[int]](set)
+    for arm in arms:
+        own = found.by_arm[arm] = []
+        for way in arm.directions:
+            with suppress(Undecided):
+                policies = [kit.choice(arm.name, way)] if arm.tuned else arm.policies(kit, way)
+                own += filter(None, [on_test(policy, arm.method) for policy in policies])
+        for trace, steps in (
+            pair for one in own if arm.is_audited(settings) for pair in audited(one, settings)
+        ):
+            traces.append(trace)
+            cuts[trace.key].update(steps)
+    if cuts:
+        bench.lacking += planning.rollouts(bench.run, traces, {k: sorted(cuts[k]) for k in cuts})
+    return found
+
+
+def arm_results(kit: Kit) -> Values:
+    work, run, bench = kit.work, kit.work.run, Bench(kit.work)
+    plain, by_arm, sweeps = _standing(kit, bench)
+    assert plain and not bench.lacking
     reaches = [
         Reach(arm.method, own[0].traces, own[1].traces)
         for arm, own in by_arm.items()
@@ -104,28 +144,26 @@ def compare_arms(kit: Kit) -> Values:
     rows: list[Any] = [plain.row]
     for arm, own in by_arm.items():
         rows += [_pooled(work, own, plain)] if arm.pooled else [one.row for one in own]
-    audited = [one for arm, own in by_arm.items() if arm.is_audited(run.settings) for one in own]
+    checked = [one for arm, own in by_arm.items() if arm.is_audited(run.settings) for one in own]
+    steered = [one for own in bench.in_use.values() for one in own if isinstance(one, Steered)]
+    cuts = [{t.key: steps for t, steps in audited(one, run.settings)} for one in checked]
+    rollouts = {prefix: own for each in cuts for prefix, own in run.rollouts(each).items()}
     return {
-        "probe": kit.probe.digest,
         "steering": rows,
         "steering_spreads": spread_rows(reaches, run.all_prompts),
         "steering_leads": lead_rows(reaches, run.all_prompts),
         "steering_sweeps": sweeps,
-        "audit": [row for one in audited for row in audit_rows(work, one)],
+        "audit": [row for one in checked for row in audit_rows(work, one)],
+        "tokens": {
+            "steered": sum(one.tokens_spent for one in steered),
+            "rollouts": sum(one.tokens_spent for own in rollouts.values() for one in own.values()),
+        },
         "notes": [
             f"The arm {arm.name} is left out, as the format 'none' marks no reasoning."
             for arm in ARMS
-            if arm.name in run.settings.arms and arm not in arms
+            if arm.name in run.settings.arms and arm not in by_arm
         ],
     }
-
-
-def _entries(kit: Kit, arm: Arm) -> list[Entry]:
-    return [
-        Entry(arm.method, policy)
-        for way in arm.directions
-        for policy in ([kit.chosen[arm.name, way]] if arm.tuned else arm.policies(kit, way))
-    ]
 
 
 def _pooled(work: Work, each: list[Measured], plain: Measured) -> dict[str, Any]:

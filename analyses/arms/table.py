@@ -10,7 +10,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import steering
-from analyses.arms.limits import SEARCH_ROUNDS
 from analyses.settings import Settings
 from interp.errors import unknown
 
@@ -19,18 +18,6 @@ if TYPE_CHECKING:
 
 RANDOM_VECTORS = 4
 OPENING_SENTENCES = 4
-MOST_AUDITED = 16  # responses, in each direction
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What one response takes, beyond its own tokens."""
-
-    candidates: float = 0  # the share of `--candidates` that it draws
-    answer_once: bool = False  # it draws no candidates for the answer
-    whole_responses: bool = False  # its candidates are responses, not sentences
-    sentences: int | None = None  # it draws candidates for only so many
-    rescored: bool = False  # its perplexity takes a second pass
 
 
 @dataclass(frozen=True)
@@ -38,14 +25,13 @@ class Arm:
     name: str
     about: str
     policies: Callable[[Kit, str], Sequence[steering.Policy]]  # for a direction
-    cost: Cost
     _: KW_ONLY
     # "usual" arms run unless some of them are named. The others are asked for by name, by "all",
     # or as "controls".
     kind: Literal["usual", "extra", "control"] = "extra"
     # What validation chooses, for the best of the policies. Otherwise each policy is reported.
     tuned: Literal["candidates", "multiplier"] | None = None
-    count: Callable[[Settings], int] = lambda settings: 1  # how many policies there are
+    needs: str | None = None  # a setting without which it has no policy
     directed: bool = True  # it runs both toward and away
     pooled: bool = False  # its policies share one row
     needs_reasoning: bool = False
@@ -66,30 +52,16 @@ class Arm:
         names = {self.name, "all", *(["controls"] if self.kind == "control" else [])}
         usual = self.kind == "usual" and (self.name not in USUAL or not USUAL & {*settings.arms})
         needed = any(self.name in arm.builds_on and arm.runs(settings) for arm in ARMS)
-        return (usual or needed or not names.isdisjoint(settings.arms)) and self.count(settings) > 0
+        possible = not self.needs or bool(getattr(settings, self.needs))
+        return possible and (usual or needed or not names.isdisjoint(settings.arms))
 
     def runs(self, settings: Settings) -> bool:
         return self.asked_for(settings) and not (self.needs_reasoning and settings.format == "none")
-
-    def trials(self, settings: Settings) -> int:
-        """How many settings validation tries in each direction. A lone one needs no trial."""
-        if self.tuned is None:
-            return 0
-        strengths = settings.candidates if self.tuned == "candidates" else settings.multipliers
-        trials = self.count(settings) * (len(set(strengths or ())) or SEARCH_ROUNDS)
-        return trials if trials > 1 else 0
 
     def is_audited(self, settings: Settings) -> bool:
         requested = not {"audit", "all"}.isdisjoint(settings.arms)
         return self.audited == "always" or (self.audited == "on request" and requested)
 
-
-def _vector_layers(settings: Settings) -> int:
-    return len(set(settings.vector_layers or ())) or 1
-
-
-_EDITED = Cost(rescored=True)
-_ADAPTIVE_SHARE = 0.5  # about 0.4 at K=10 and 0.6 at K=4
 
 # An arm comes after those that it builds on.
 ARMS = (
@@ -97,7 +69,6 @@ ARMS = (
         "fpcg",
         "keeps the best of K next sentences, by the probe",
         lambda kit, way: [kit.fpcg(way)],
-        Cost(candidates=1),
         kind="usual",
         tuned="candidates",
         audited="on request",
@@ -106,7 +77,6 @@ ARMS = (
         "fpcg-reasoning",
         "FPCG that leaves the answer alone",
         lambda kit, way: [kit.fpcg(way, select_answer=False)],
-        Cost(candidates=1, answer_once=True),
         tuned="candidates",
         needs_reasoning=True,
         audited="on request",
@@ -115,7 +85,6 @@ ARMS = (
         "fpcg-detection",
         "FPCG on the reasoning, by the detection probe",
         lambda kit, way: [replace(kit.fpcg_on_reasoning(way), probe=kit.detector)],
-        Cost(candidates=1, answer_once=True),
         needs_reasoning=True,
         rivals=("fpcg-reasoning", "fpcg"),
     ),
@@ -123,27 +92,22 @@ ARMS = (
         "fpcg-opening",
         f"FPCG in the first {OPENING_SENTENCES} sentences of the reasoning only",
         lambda kit, way: [replace(kit.fpcg_on_reasoning(way), sentences=OPENING_SENTENCES)],
-        Cost(candidates=1, answer_once=True, sentences=OPENING_SENTENCES),
         needs_reasoning=True,
     ),
     Arm(
         "vector",
         "adds the difference in means at each generated token",
         lambda kit, way: [kit.add(vector, way) for vector in kit.vectors],
-        _EDITED,
         kind="usual",
         tuned="multiplier",
-        count=_vector_layers,
         rivals=("fpcg", "fpcg-reasoning"),
     ),
     Arm(
         "vector-reasoning",
         "the vector on the reasoning alone",
         lambda kit, way: [kit.add(vector, way, "reasoning") for vector in kit.vectors],
-        _EDITED,
         kind="usual",
         tuned="multiplier",
-        count=_vector_layers,
         needs_reasoning=True,
         rivals=("fpcg-reasoning", "fpcg"),
     ),
@@ -151,35 +115,30 @@ ARMS = (
         "probe-direction",
         "a vector along the linear prediction probe",
         lambda kit, way: [kit.add(kit.probe_vector, way)],
-        _EDITED,
         tuned="multiplier",
     ),
     Arm(
         "sae-feature",
         "a vector along the SAE feature that predicts best",
         lambda kit, way: [kit.add(kit.feature_vector, way)],
-        _EDITED,
         tuned="multiplier",
     ),
     Arm(
         "adaptive",
         "FPCG that draws more candidates only where they disagree",
         lambda kit, way: [kit.fpcg(way, adaptive=True)],
-        Cost(candidates=_ADAPTIVE_SHARE),
         reported_as="fpcg-adaptive",
     ),
     Arm(
         "adaptive-reasoning",
         "adaptive FPCG that leaves the answer alone",
         lambda kit, way: [kit.fpcg(way, adaptive=True, select_answer=False)],
-        Cost(candidates=_ADAPTIVE_SHARE, answer_once=True),
         needs_reasoning=True,
     ),
     Arm(
         "hybrid",
         "FPCG on candidates drawn under a mild vector",
-        lambda kit, way: [replace(kit.chosen["fpcg", way], vector=kit.mild_vector(way))],
-        Cost(candidates=1, rescored=True),
+        lambda kit, way: [replace(kit.choice("fpcg", way), vector=kit.mild_vector(way))],
         audited="always",
         builds_on=("fpcg", "vector"),
     ),
@@ -187,30 +146,26 @@ ARMS = (
         "best-of-n",
         "the best of K whole responses, by the probe",
         lambda kit, way: [steering.BestOfN(kit.probe, way, kit.candidates(way))],
-        Cost(candidates=1, whole_responses=True),
         kind="control",
     ),
     Arm(
         "instruction",
         "asks for the behaviour, or against it, in the prompt",
         lambda kit, way: [steering.Instruction(kit.request(way), way)],
-        _EDITED,
         kind="control",
     ),
     Arm(
         "fpcg-target",
         "FPCG aimed at each of --targets",
         lambda kit, _: [kit.aimed_at(target) for target in kit.settings.targets],
-        Cost(candidates=1),
         kind="usual",
-        count=lambda settings: len(settings.targets),
+        needs="targets",
         directed=False,
     ),
     Arm(
         "project-out",
         "removes the component along the vector",
-        lambda kit, way: [steering.ProjectOut(kit.chosen["vector", way].vector)],
-        _EDITED,
+        lambda kit, way: [steering.ProjectOut(kit.choice("vector", way).vector)],
         directed=False,
         builds_on=("vector",),
     ),
@@ -218,7 +173,6 @@ ARMS = (
         "random-candidate",
         "FPCG that keeps any candidate",
         lambda kit, way: [kit.fpcg(way, at_random=True)],
-        Cost(),
         kind="control",
         directed=False,
     ),
@@ -226,9 +180,7 @@ ARMS = (
         "random-vector",
         "random vectors as strong as the chosen one",
         lambda kit, _: [kit.random_vector(seed) for seed in range(RANDOM_VECTORS)],
-        _EDITED,
         kind="control",
-        count=lambda settings: RANDOM_VECTORS,
         directed=False,
         pooled=True,
         builds_on=("vector",),

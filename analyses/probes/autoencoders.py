@@ -19,12 +19,9 @@ from interp.trace import Trace
 
 def autoencoders(work: Work) -> dict[int, SparseAutoencoder]:
     run = work.run
-    settings, model = run.settings_with_paths, run.model
-    if settings.sae:
-        run.require_path("sae")
-        sae = load_sae(
-            settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers
-        )
+    settings, model = run.settings, run.model
+    if source := run.sae:
+        sae = load_sae(source, model.id, model.d_model, hook=settings.hook, depth=model.layers)
         return {sae.layer: sae}
     read = settings.hook, sae_training_pool(settings)
     inputs: list[object] = [[trace.key for trace in _training_traces(work)], settings.seed]
@@ -41,7 +38,7 @@ def autoencoders(work: Work) -> dict[int, SparseAutoencoder]:
             except ForelensError:
                 work.progress.note(f"{folder} is damaged. That SAE will be trained again.")
     if missing := [layer for layer in layers if layer not in saes]:
-        examples = _examples(work, missing)
+        examples = read_for_training(work, missing)
         work.crew.free_gpus()
         tick = work.progress.stage("Training SAEs", len(missing))
         for layer, own in zip(missing, examples, strict=True):
@@ -53,15 +50,15 @@ def autoencoders(work: Work) -> dict[int, SparseAutoencoder]:
     return dict(sorted(saes.items()))
 
 
-def _examples(work: Work, layers: list[int]) -> Iterator[Float[Tensor, "example d_model"]]:
+def read_for_training(work: Work, layers: list[int]) -> Iterator[Float[Tensor, "example d_model"]]:
     """For each layer, every token, or the pool's means."""
     settings = work.run.settings
     if (pool := sae_training_pool(settings)) != "last":
         train = labelled.activations(work, "train", layers, pool=pool)
         return (train.layer(layer)[: settings.sae_tokens] for layer in layers)
     traces, taps = _training_traces(work), [Tap(layer, settings.hook) for layer in layers]
-    tokens = work.token_residuals(traces, taps)
-    return (tokens.ends(tap, [trace.key for trace in traces]) for tap in taps)
+    work.tokens(traces, taps)
+    return (work.token_residuals.ends(tap, [trace.key for trace in traces]) for tap in taps)
 
 
 def _training_traces(work: Work) -> list[Trace]:
@@ -71,5 +68,5 @@ def _training_traces(work: Work) -> list[Trace]:
         if tokens >= work.run.settings.sae_tokens:
             break
         traces.append(trace)
-        tokens += len(trace.response_ids) or len(trace.text) // 4  # an imported trace is text
+        tokens += trace.length
     return traces

@@ -1,9 +1,10 @@
 """The probe and feature stages of a study, and the probes that they leave for steering."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from itertools import islice
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,78 +13,100 @@ from analyses.geometry import cosine_rows, transfer_rows
 from analyses.probes.assessment import Assessment, assess
 from analyses.probes.autoencoders import autoencoders
 from analyses.probes.features import analyse_features
-from analyses.probes.sweep import Sweep, best_layer, sweep_probes
+from analyses.probes.sweep import Fitted, Sweep, best_layer, fit_layer, scored_sweep
 from analyses.probes.trial import Trial
 from analyses.run.layers import probe_layers
-from analyses.run.results import RULE, Result, Values
+from analyses.run.results import Values
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
-from analyses.work.grading import stored_behavior
-from analyses.work.labelled import activations, publish, stage_result, vector
+from analyses.work.labelled import activations, require_responses, sample, vector
+from analyses.work.views import probe_name, stored_probe, with_setup
 from analyses.work.work import Work
-from analyses.work.worker import decoding_of
 from interp.activations import Activations
-from interp.behaviors import forced_answer_for
 from interp.errors import ForelensError, unknown
 from interp.pools import get_pool
-from interp.probing.calibration import calibrated, with_forced_answers
-from interp.probing.fit import fit_probe
+from interp.probing.calibration import calibrated
 from interp.probing.probes import Probe
-from interp.probing.setup import Setup
-from interp.store.digests import digest
 from steering import Vector
+
+_KINDS = {"linear": "prediction", "mlp": "prediction", "detection": "detection", "sae": "sae"}
 
 
 def probe(work: Work) -> Values:
-    return _renewed(work, "probes", _sweep)
+    """A result that lacks a rival is tried again."""
+    with work.session():
+        work.undamaged(work.grading.find_statements)
+        found = work.result("probes", lambda: _sweep(work), lambda values: not values["failures"])
+        _choose_for_view(work, sparse=False)
+    return found
 
 
 def features(work: Work) -> Values:
-    return _renewed(work, "features", _features)
+    with work.session():
+        work.undamaged(work.grading.find_statements)
+        found = _features(work)
+        _choose_for_view(work, sparse=True)
+    return found
 
 
-def _renewed(work: Work, stage: str, compute: Callable[[Work], Values]) -> Values:
-    """By today's rule, with every rival, and with the statements that the grader finds today."""
-
-    def holds(result: Result) -> bool:
-        complete = not result.by_earlier_rule and not result.values.get("failures")
-        return complete and result.values["statements"] == _statements(work)
-
-    values = stage_result(work, stage, compute, holds)
-    _publish(work)
-    return values
-
-
-def _statements(work: Work) -> str:
-    return digest(work.undamaged(lambda: work.grading.stated(work.run.stored_traces(*SPLITS))))
-
-
-def _publish(work: Work) -> None:
-    """Keep `probe.safetensors` the probe that steering would use now, if that has been fitted."""
-    run = work.run
-    result = run.result("features" if run.settings.probe == "sae" else "probes")
-    if result and not result.changed(run.settings):
+def _choose_for_view(work: Work, sparse: bool) -> None:
+    if sparse == (probe_name(work.run) == "sae"):
         with suppress(NoSuchProbe):
-            publish(run, chosen_probe(work), run.files.chosen_probe)
+            fitted_probe(work, probe_name(work.run))
+    work.refresh_views(always=True)
 
 
-def splits_of(work: Work, layers: list[int]) -> tuple[Activations, Activations, Activations]:
+def splits_of(work: Work, layers: list[int], splits: Sequence[str] = SPLITS) -> list[Activations]:
+    """All that they lack is drawn in one batch, and read in one pass."""
     settings = work.run.settings
     taps = [get_pool(settings.pool).tap(layer, settings.hook, settings.ask) for layer in layers]
-    work.activations(work.traces(*SPLITS), taps)
-    train, val, test = (activations(work, split, layers) for split in SPLITS)
-    return train, val, test
+    require_responses(work)
+    sample(work, splits)
+    work.activations(work.traces(*splits), taps)
+    return [activations(work, split, layers) for split in splits]
 
 
-def _keep(run: Run, probe: Probe, kind: str, architecture: str, layer: int) -> Probe:
+def _keep(run: Run, probe: Probe, file: str) -> Values:
     """A stored twin stands for it: one that differed by rounding would make steered arms new."""
-    name = f"{kind}-{architecture}-{int(layer)}"
-    for path in run.files.probes(name):
+    for path in run.files.probes(file):
         with suppress(ForelensError):
             if (stored := Probe.load(path)).is_like(probe):
-                return stored
-    probe.save(run.files.probe(name, probe.digest))
-    return probe
+                return {"file": file, "digests": [stored.digest]}
+    probe.save(run.files.probe(file, probe.digest))
+    return {"file": file, "digests": [probe.digest]}
+
+
+def _fitted(work: Work, layer: int, architecture: str) -> Values:
+    """A result of its own, so that a sweep which is stopped or widened fits no layer twice."""
+    run = work.run
+
+    def fit() -> Values:
+        train, val = splits_of(work, [layer], ("train", "val"))
+        how = architecture, run.settings.seed, run.settings.forced_answers
+        found = fit_layer(train, val, layer, *how)
+        kept = {
+            kind: _keep(run, probe, f"{kind}-{architecture}-{layer}")
+            for kind, probe in found.probes.items()
+        }
+        return found._asdict() | {"probes": kept}
+
+    def is_whole(values: Values) -> bool:
+        return all(stored_probe(run, one) for one in values["probes"].values())
+
+    return work.result(f"fit-{architecture}-{layer}", fit, is_whole)
+
+
+def _fits(work: Work, layers: list[int], architectures: Sequence[str]) -> list[Fitted]:
+    splits_of(work, layers, ("train", "val"))
+    tick, found = work.progress.stage("Fitting probes", len(layers)), []
+    for layer in layers:
+        for values in (_fitted(work, layer, architecture) for architecture in architectures):
+            probes = {kind: stored_probe(work.run, one) for kind, one in values["probes"].items()}
+            found.append(
+                Fitted(cast(dict[str, Probe], probes), values["validation"], values["notes"])
+            )
+        tick(1)
+    return found
 
 
 def assessed(work: Work, splits: Sequence[Activations], found: Sweep) -> Assessment:
@@ -103,15 +126,7 @@ def _sweep(work: Work) -> Values:
     run, settings = work.run, work.run.settings
     layers = probe_layers(settings, run.model.layers)
     splits = splits_of(work, layers)
-    found = sweep_probes(
-        *splits,
-        layers,
-        architectures=settings.architectures,
-        seed=settings.seed,
-        forced=settings.forced_answers,
-        progress=work.progress.stage("Fitting probes", len(layers)),
-    )
-    found.probes = {key: _keep(run, probe, *key) for key, probe in found.probes.items()}
+    found = scored_sweep(_fits(work, layers, settings.architectures), *splits[1:])
     best, vectors = found.best("prediction", settings.architectures[0]), {}
     work.progress.stage("Fitting rivals")
     assessment = assessed(work, splits, found)
@@ -142,24 +157,33 @@ def _sweep(work: Work) -> Values:
         "geometry": cosine_rows(found.probes, vectors),
         "notes": [*found.notes, *assessment.failures],
         "failures": assessment.failures,
-        "statements": _statements(work),
         "predictions": predictions,
-        "digests": [probe.digest for probe in found.probes.values()],
     }
 
 
 def _features(work: Work) -> Values:
-    saes = autoencoders(work)
-    splits = splits_of(work, sorted(saes))
-    tick = work.progress.stage("Probing SAE features", len(saes))
-    summaries, digests = [], []
-    for layer, sae in saes.items():
-        found = analyse_features(sae, *splits, seed=work.run.settings.seed)
-        for target, probe in found.probes.items():
-            digests.append(_keep(work.run, probe, "sae", target, layer).digest)
-        summaries.append(found.summary())
-        tick(1)
-    return {"features": summaries, "digests": digests, "statements": _statements(work)}
+    run = work.run
+
+    def analyse() -> Values:
+        require_responses(work)
+        saes = autoencoders(work)
+        splits = splits_of(work, sorted(saes))
+        tick = work.progress.stage("Probing SAE features", len(saes))
+        summaries, digests = [], []
+        for layer, sae in saes.items():
+            found = analyse_features(sae, *splits, seed=run.settings.seed)
+            for target, probe in found.probes.items():
+                digests += _keep(run, probe, f"sae-{target}-{layer}")["digests"]
+            summaries.append(found.summary())
+            tick(1)
+        return {"features": summaries, "digests": digests}
+
+    def is_whole(values: Values) -> bool:
+        return all(
+            stored_probe(run, {"file": "sae", "digests": [one]}) for one in values["digests"]
+        )
+
+    return work.result("features", analyse, is_whole)
 
 
 class NoSuchProbe(ForelensError):
@@ -167,72 +191,47 @@ class NoSuchProbe(ForelensError):
 
 
 def chosen_probe(work: Work, name: str | None = None) -> Probe:
-    """With the setup of the run's responses, so that its file is enough to generate from."""
-    # Steering by forced answers needs no probe, but there is still one to look at.
-    name = name or work.run.settings.probe.replace("forced", "linear")
-    return replace(_fitted_probe(work, name), setup=_setup(work.run))
+    return with_setup(work.run, fitted_probe(work, name or probe_name(work.run)))
 
 
-def _setup(run: Run) -> Setup:
-    settings, systems = run.settings, {prompt.system for prompt in run.prompts("train")}
-    first, behavior = run.prompts("train")[0], stored_behavior(run.manifest.behavior)
-    return Setup(
-        model=settings.model or run.model.id.name,
-        local="model" in run.manifest.places,
-        revision=settings.revision,
-        format=settings.format,
-        system=systems.pop() if len(systems) == 1 else None,
-        scaffold=run.manifest.behavior.scaffold,
-        decoding=decoding_of(settings),
-        answer=None if first.fields else forced_answer_for(behavior, first),
-        meaning=run.meaning,
-    )
+def fitted_probe(work: Work, name: str) -> Probe:
+    """At the layer that did best on validation."""
+    if name not in _KINDS:
+        raise unknown("probe", name, _KINDS)
+    is_whole = partial(stored_probe, work.run)
+    found = is_whole(work.result(f"chosen-{name}", lambda: _choose(work, name), is_whole))
+    assert found
+    return found
 
 
-def _fitted_probe(work: Work, name: str) -> Probe:
-    run = work.run
-    kinds = {"linear": "prediction", "mlp": "prediction", "detection": "detection", "sae": "sae"}
-    if name not in kinds:
-        raise unknown("probe", name, kinds)
-    kind, settings = kinds[name], work.run.settings
-    stage, compute = ("features", _features) if kind == "sae" else ("probes", _sweep)
-    result = stage_result(work, stage, compute)
-    if kind == "sae":
-        shape = "prediction"
-        rows = [r for one in result["features"] for r in one["validation"] if r["target"] == shape]
+def _choose(work: Work, name: str) -> Values:
+    kind, settings = _KINDS[name], work.run.settings
+    if name == "sae":
+        found = _features(work)
+        rows = [row for one in found["features"] for row in one["validation"]]
+        if rows := [row for row in rows if row["target"] == "prediction"]:
+            return {"file": f"sae-prediction-{best_layer(rows)}", "digests": found["digests"]}
     else:
-        shape = "mlp" if name == "mlp" else "linear"
-        rows = [row for row in result["validation"] if row["kind"] == kind]
-        rows = [row for row in rows if row["architecture"] == shape] or rows
-    if not rows:
-        raise NoSuchProbe(f"This run has no {name} probe: its labels could not fit one.")
-    layer = best_layer(rows)
-    if settings.probe_layer is not None and kind != "sae":
-        layer = settings.probe_layer
-    for path in run.files.probes(f"{kind}-{shape}-{int(layer)}"):
-        with suppress(ForelensError):
-            if (found := Probe.load(path)).digest in result["digests"]:
-                return found
-    with run.writing():
-        if kind == "sae":
-            run.save_result(stage, compute(work) | {"rule": RULE})
-            return _fitted_probe(work, name)
-        train, val, _ = splits_of(work, [layer])
-        rows_used = train.where(part="answer" if kind == "detection" else "all")
-        found = fit_probe(rows_used, layer, val=val, architecture=shape, seed=settings.seed)
-        if kind == "prediction" and settings.forced_answers:
-            found = with_forced_answers(found, train, val)
-        found = _keep(run, found, kind, shape, layer)
-        run.save_result(stage, result | {"digests": [*result["digests"], found.digest]})
-        return found
+        architecture, layer = "mlp" if name == "mlp" else "linear", settings.probe_layer
+        if layer is None:
+            swept = (
+                architecture
+                if architecture in settings.architectures
+                else settings.architectures[0]
+            )
+            fits = _fits(work, probe_layers(settings, work.run.model.layers), [swept])
+            rows = [row for fit in fits for row in fit.validation if row["kind"] == kind]
+            layer = best_layer(rows) if rows else None
+        if layer is not None and (kept := _fitted(work, layer, architecture)["probes"].get(kind)):
+            return kept
+    raise NoSuchProbe(f"This run has no {name} probe: its labels could not fit one.")
 
 
 def _read_by(probe: Probe, work: Work, split: str) -> Activations:
     return activations(work, split, [probe.layer], probe.site.point, probe.pool, probe.ask or "")
 
 
-def calibrated_probe(work: Work) -> Probe:
-    found = chosen_probe(work)
+def calibrated_probe(work: Work, found: Probe) -> Probe:
     return calibrated(found, _read_by(found, work, "val"))
 
 
@@ -244,7 +243,7 @@ def transfer(work: Work, other: Work) -> pd.DataFrame:
 
 
 def feature_vector(work: Work) -> Vector:
-    listed = [row for one in features(work)["features"] for row in one["features"]]
+    listed = [row for one in _features(work)["features"] for row in one["features"]]
     if not (predictive := [row for row in listed if row["target"] == "prediction"]):
         raise ForelensError(
             "No SAE feature varies with the labels, so there is none to steer along."

@@ -1,9 +1,10 @@
 """Prediction and detection probes at every layer, chosen on validation and scored on test."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,14 @@ class Sweep:
         return self.probes[key]
 
 
+class Fitted(NamedTuple):
+    """One architecture at one layer."""
+
+    probes: dict[str, Probe]  # by kind
+    validation: list[Row]
+    notes: list[str]
+
+
 def sweep_probes(
     train: Activations,
     val: Activations,
@@ -58,49 +67,54 @@ def sweep_probes(
     architectures: Sequence[str] = ("linear",),
     seed: int = 0,
     forced: bool = False,
-    progress: Callable[[int], None] | None = None,
 ) -> Sweep:
-    """Fit both kinds at each layer. `progress` is called with 1 as each layer ends.
-
-    The best layers are those of the first architecture, on validation. The scores are of the
-    activations alone; with `forced`, the prediction probes that are kept start from forced answers.
-    """
+    """Fit both kinds at each layer, and score them."""
     layers = list(dict.fromkeys(map(int, layers)))
     _check_request([train, val, test], layers, architectures)
     require_separate_splits(train, val, test)
-    kinds, notes = fittable_kinds(train, val)
-    sweep, scorer = Sweep(notes=notes), Scorer(test.rows)
-    site = {"hook": train.hook, "pool": train.pool}
+    places = product(layers, architectures)
+    return scored_sweep([fit_layer(train, val, *own, seed, forced) for own in places], val, test)
 
-    def add_layer(layer: int) -> None:
-        fitting, checking, testing = (in_memory(split, layer) for split in (train, val, test))
-        for architecture in architectures:
-            where: Row = {"architecture": architecture, "layer": layer, **site}
-            predictions = []
-            for kind in kinds:
-                rows = fitting.where(part="answer" if kind == "detection" else "all")
-                probe = fit_probe(rows, layer, val=checking, architecture=architecture, seed=seed)
-                predictions.append(readings(probe, checking, testing, kind))
-                key: Row = {"kind": kind, **where}
-                sweep.validation.append(key | validate(probe, checking, kind))
-                if forced and kind == "prediction":
-                    probe = with_forced_answers(probe, fitting, checking)
-                sweep.probes[kind, architecture, layer] = probe
-                sweep.rows += [key | row for row in scorer.score(predictions[-1])]
-                sweep.calibration += [key | row for row in scorer.reliability(predictions[-1])]
-            if len(predictions) == 2:
-                gaps = scorer.difference(predictions[0], predictions[1])
-                sweep.differences += [where | row for row in gaps]
 
-    for layer in layers:
-        add_layer(layer)  # a function, so that the layer's tensors are freed before the next
-        if progress:
-            progress(1)
+def fit_layer(
+    train: Activations, val: Activations, layer: int, architecture: str, seed: int, forced: bool
+) -> Fitted:
+    """With `forced`, the prediction probe starts from forced answers."""
+    (kinds, notes), val = fittable_kinds(train, val), in_memory(val, layer)
+    found, where = Fitted({}, [], notes), _where(architecture, layer, train)
     for kind in kinds:
-        wanted = (kind, architectures[0])
+        rows = train.where(part="answer" if kind == "detection" else "all")
+        probe = fit_probe(rows, layer, val=val, architecture=architecture, seed=seed)
+        found.validation.append({"kind": kind, **where, **validate(probe, val, kind)})
+        joins = forced and kind == "prediction"
+        found.probes[kind] = with_forced_answers(probe, train, val) if joins else probe
+    return found
+
+
+def scored_sweep(fits: Sequence[Fitted], val: Activations, test: Activations) -> Sweep:
+    """The scores are of the activations alone, and the best layers of the first architecture."""
+    sweep, scorer = Sweep(notes=fits[0].notes), Scorer(test.rows)
+    for probes, validation, _ in fits:
+        architecture, layer = probes["prediction"].architecture, probes["prediction"].layer
+        where, predictions = _where(architecture, layer, test), []
+        sweep.validation += validation
+        for kind, probe in probes.items():
+            sweep.probes[kind, architecture, layer], key = probe, {"kind": kind, **where}
+            predictions.append(readings(probe.without_forced_answers(), val, test, kind))
+            sweep.rows += [key | row for row in scorer.score(predictions[-1])]
+            sweep.calibration += [key | row for row in scorer.reliability(predictions[-1])]
+        if len(predictions) == 2:
+            gaps = scorer.difference(predictions[0], predictions[1])
+            sweep.differences += [where | row for row in gaps]
+    for kind, probe in fits[0].probes.items():
+        wanted = (kind, probe.architecture)
         tried = [row for row in sweep.validation if (row["kind"], row["architecture"]) == wanted]
         sweep.best_layer[kind] = best_layer(tried)
     return sweep
+
+
+def _where(architecture: str, layer: int, read: Activations) -> Row:
+    return {"architecture": architecture, "layer": layer, "hook": read.hook, "pool": read.pool}
 
 
 def best_layer(validation: Sequence[Row]) -> int:
@@ -118,8 +132,7 @@ def best_layer(validation: Sequence[Row]) -> int:
 
 def in_memory(activations: Activations, layer: int) -> Activations:
     """One layer, read once."""
-    read = cache(lambda tap: activations.read(tap).float())
-    return replace(activations, layers=(layer,), read=read)
+    return replace(activations, layers=(layer,), read=cache(activations.read))
 
 
 def readings(

@@ -1,5 +1,6 @@
 """All that a run has found, as one document. It needs the folder alone, and no model."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, median
@@ -12,8 +13,7 @@ from analyses.arms.comparison import rates_by_letter
 from analyses.report.answer_shares import AnswerReader
 from analyses.report.hints import hint_rows
 from analyses.report.verdict import verdict
-from analyses.run.records import KINDS
-from analyses.run.results import STAGES
+from analyses.run.records import Rollout, Steered
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
 from analyses.sentences.branching import branch_rows
@@ -23,7 +23,7 @@ from analyses.sentences.importance import jumps_found, key_sentences, with_impor
 from interp.probing.labels import label_rows
 from interp.stats.scores import score_predictions
 from interp.text.reasoning import reasoning_of
-from interp.trace import Trace, grade_counts
+from interp.trace import Outcome, Trace, grade_counts
 
 _LISTS = (
     "validation",
@@ -65,8 +65,8 @@ class ReportData:
 
     def __init__(self, run: Run | str | Path) -> None:
         self.run = run if isinstance(run, Run) else Run(run)
-        self._found = {stage: self.run.result(stage) for stage in STAGES}
-        self.results = {stage: one.values if one else {} for stage, one in self._found.items()}
+        self.found = {stage: self.run.result(stage) for stage in _VERBS}
+        self.results = {stage: one.values if one else {} for stage, one in self.found.items()}
 
     @cached_property
     def traces(self) -> dict[str, list[Trace]]:
@@ -102,7 +102,10 @@ class ReportData:
         run, probes, steering = self.run, self.results["probes"], self.results["steering"]
         features = self.results["features"].get("features", [])
         traces = [trace for own in self.traces.values() for trace in own]
-        stored = {kind: list(run.stored(kind)) for kind in KINDS}
+        steered = run.stored("steered")
+        branches = branch_rows(steered, {trace.key for trace in traces})
+        cuts = {key: steps for split in SPLITS for key, steps in run.cuts(split).items()}
+        rollouts = [one for own in run.rollouts(cuts).values() for one in own.values()]
         format = run.settings.format or "none"
         marked = run.settings.format not in ("none", "scaffold")
         dense = [_with_site(row, run.settings.pool) for row in probes.get("probes", [])]
@@ -114,9 +117,9 @@ class ReportData:
             "format": run.settings.format,
             "counts": {
                 "responses": grade_counts(traces),
-                "rollouts": grade_counts(stored["rollouts"]),
+                "rollouts": grade_counts(rollouts),
             },
-            "tokens": {kind: sum(one.tokens_spent for one in own) for kind, own in stored.items()},
+            "tokens": self._tokens(rollouts, steered, {row["arm"] for row in branches}),
             "distribution": behavior_distribution(self.rows) if traces else None,
             "reasoning": _reasoning(traces, format),
             "by_letter": rates_by_letter(traces, run.all_prompts),
@@ -132,7 +135,7 @@ class ReportData:
             **{name: steering.get(name, []) for name in _STEERING_LISTS},
             "key_sentences": key_sentences(self.sentences, format) if traces else [],
             "jumps_found": jumps_found(self.sentences) if traces else [],
-            "branches": branch_rows(stored["steered"], {trace.key for trace in traces}),
+            "branches": branches,
             "early_exit": early_exit_rows(self.rows, self.traces) if marked else [],
             "notes": [
                 *self._notes(),
@@ -174,8 +177,8 @@ class ReportData:
         wanted = sum(len(run.prompts(split)) * run.settings.responses_in(split) for split in SPLITS)
         if (held := sum(map(len, self.traces.values()))) < wanted and not run.imported:
             notes.append(f"Only {held:,} of {wanted:,} responses have been sampled so far.")
-        for stage, result in self._found.items():
-            if result and (names := result.changed(run.settings)):
+        for stage, result in self.found.items():
+            if result and (names := result.changed_settings):
                 notes.append(
                     f"The {stage} results were found before {' and '.join(names)} changed, and "
                     "their rows name the layers that they used. Resume the run to choose anew."
@@ -185,18 +188,32 @@ class ReportData:
                     f"An earlier rule made the {stage} results. They keep their figures until "
                     f"`forelens {_VERBS[stage]}` renews them."
                 )
-            elif result and stage == "steering" and self._has_another_probe(result.values["probe"]):
-                notes.append("The steering results are of an earlier probe. Resume the run.")
-            elif not result and run.has_other_results(stage):
+            elif not result and run.has_results(stage):
                 notes.append(
                     f"The {stage} results are left out, as the samples, grades or settings have "
                     "changed. Resume the run."
                 )
         return notes
 
-    def _has_another_probe(self, digest: str) -> bool:
-        fitted = [own for result in self.results.values() for own in result.get("digests", [])]
-        return bool(fitted) and digest not in ("forced", *fitted)
+    def _tokens(
+        self, rollouts: list[Rollout], steered: list[Steered], branches: set[str]
+    ) -> dict[str, int]:
+        """Of the samples in use. Until steering has a result, all of its responses count."""
+        run, of_arms = self.run, self.results["steering"].get("tokens")
+        counts = {
+            p.id: run.settings.responses_in(s)
+            for s in SPLITS
+            for p in run.prompts(s) + run.twins(s)
+        }
+        in_use: dict[str, Sequence[Outcome]] = {
+            "traces": [t for t in run.stored("traces") if t.response < counts.get(t.prompt, 0)],
+            "rollouts": rollouts,
+            "steered": [one for one in steered if not of_arms or one.arm in branches],
+        }
+        return {
+            kind: sum(one.tokens_spent for one in own) + (of_arms or {}).get(kind, 0)
+            for kind, own in in_use.items()
+        }
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Each result that the run has, and `sentences`: every prefix with its probabilities."""

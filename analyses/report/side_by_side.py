@@ -31,6 +31,9 @@ def side_by_side(folders: Sequence[str | Path]) -> list[Row]:
 def _summary(report: ReportData) -> Row:
     data = report.data
     behavior, probe = data["distribution"] or {}, best_prediction(data) or {}
+    # A report may show steering from before the probe changed, with a note. One row has none.
+    states = {tuple(one.changed) for one in map(report.found.get, ("probes", "steering")) if one}
+    steering = data if len(states) < 2 else data | {"steering": [], "steering_spreads": []}
     return {
         **{name: data[name] for name in ("model", "behavior", "meaning")},
         "seed": data["settings"]["seed"],
@@ -39,7 +42,7 @@ def _summary(report: ReportData) -> Row:
         "reasoning_length": (data["reasoning"] or {}).get("length"),
         "layer": probe.get("layer"),
         **{name: probe.get(name) for name in ("mae", "mae_low", "mae_high")},
-        **{f"{method}_spread": spread(data, method) for method in ("fpcg", "vector")},
+        **{f"{method}_spread": spread(steering, method) for method in ("fpcg", "vector")},
     }
 
 

@@ -43,7 +43,7 @@ class Files:
     def remove_tokens(self) -> None:
         shutil.rmtree(self._folder.file("tokens"), ignore_errors=True)
 
-    # These three have fixed names, for people to find, so they go when they no longer hold.
+    # Views of the results that hold, with fixed names for people to find.
 
     @property
     def chosen_probe(self) -> Path:
@@ -60,6 +60,6 @@ class Files:
     def remove_page(self) -> None:
         self.page.unlink(missing_ok=True)
 
-    def remove_copies(self) -> None:
+    def remove_views(self) -> None:
         for path in (self.chosen_probe, self.chosen_vector, self.page):
             path.unlink(missing_ok=True)

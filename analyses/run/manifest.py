@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from analyses.settings import Settings
-from interp.behaviors.types import Behavior
+from interp.behaviors import Behavior, current_spec
 from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Scaffold
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 
 
@@ -26,6 +26,7 @@ class BehaviorRecord(Record):
     scaffold: Scaffold | None
     grader: Mapping[str, Any] | None  # None for a Python function
     edition: str = ""  # changes with what `grader` cannot show: a function, or the prompts' fields
+    judge: str = ""  # a digest of the files of the model that graded, if one did
 
     @staticmethod
     def of(behavior: Behavior, edition: str = "") -> "BehaviorRecord":
@@ -42,12 +43,18 @@ class BehaviorRecord(Record):
         """A digest of all that decides an answer's grade."""
         return digest([self.grader, self.edition] if self.edition else self.grader)
 
+    @property
+    def identity(self) -> str:
+        """The same, whichever release's rules it grades by."""
+        return digest([self.grader and current_spec(self.grader) | {"version": 0}, self.edition])
+
 
 class ModelRecord(Record):
     name: str
     revision: str  # a digest of the weights
     hub_commit: str | None = None
     template: str  # a digest of the chat template
+    tokenizer: str = ""  # a digest of it; runs before format 4 gain one when they next load it
     layers: int
     d_model: int
     hook_effect: list[float] = []
@@ -87,3 +94,9 @@ class Manifest(Record):
     # Whether a release with other readers read them, so that a difference is no sign of an edit.
     prompts_read_otherwise: bool = False
     imported: Imported | None = None
+    sae: str = ""  # a digest of its files, if it is a local one
+    # The grader and the SAE that the keys of an earlier format stood for, without saying so.
+    inherited: list[str] = []
+
+    def in_a_key(self, digest: str) -> str:
+        return "" if digest in self.inherited else digest

@@ -4,6 +4,8 @@ A run is made to be shared, so it stores a file's bare name and a token. The pat
 is kept in the user's own state folder.
 """
 
+import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -56,6 +58,36 @@ def recall(tokens: dict[str, str]) -> dict[str, Path]:
         with suppress(OSError):
             found[name] = _given.get(tokens[name]) or Path(_entry(tokens[name]).read_text("utf-8"))
     return found
+
+
+def signature(folder: Path) -> str:
+    """Changes whenever one of a folder's files is written, and costs no reading."""
+    stats = ((path.name, path.stat()) for path in _files_in(folder))
+    return digest([str(folder), *((n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats)])
+
+
+def contents(folder: Path) -> str:
+    """A digest of a folder's files. They are read again only after one has been written."""
+
+    def of_file(path: Path) -> tuple[str, str]:
+        with path.open("rb") as file:
+            return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+
+    return once(signature(folder), lambda: digest(list(map(of_file, _files_in(folder)))))
+
+
+def once(token: str, compute: Callable[[], str]) -> str:
+    """What `compute` gave when this user first asked for it under this token."""
+    with suppress(OSError):
+        return _entry(token).read_text("utf-8")
+    found = compute()
+    with suppress(OSError):
+        write_atomically(_entry(token), found.encode())
+    return found
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_file())
 
 
 def _entry(token: str) -> Path:

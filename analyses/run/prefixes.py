@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from analyses.run.records import Rollout
+from analyses.settings import Settings
 from interp.stats.streams import stream
 from interp.text.prompt import Prompt
 from interp.trace import Trace
@@ -15,7 +16,7 @@ from interp.trace import Trace
 Prefix = tuple[str, int]  # a trace's key, and how many of its sentences the prefix holds
 Rollouts = Mapping[Prefix, Mapping[int, Rollout]]
 
-_MOST_WHOLE = 4
+_MOST_TRAJECTORIES = 4
 _WHERE = ("prompt", "group", "response", "step", "part", "text")
 _RESAMPLED = ("total", "count", "variance", "drawn", "tokens", "exact")
 
@@ -25,22 +26,20 @@ def inner_steps(trace: Trace) -> range:
     return range(1, len(trace.ends))
 
 
-def whole_responses(resampled: int, cuts: int | Literal["all"]) -> int:
-    """How many are resampled at every sentence. A few always are, to be looked at."""
-    return resampled if cuts == "all" else min(_MOST_WHOLE, resampled // 4)
-
-
-def choose_cuts(
-    traces: Sequence[Trace], count: int | Literal["all"], seed: int
-) -> dict[str, list[int]]:
-    """The steps to resample, by trace."""
-    whole = whole_responses(len(traces), count)
-    return {
+def choose_cuts(traces: Sequence[Trace], settings: Settings) -> dict[str, list[int]]:
+    """The steps to resample, by trace. The first few get more, to be read as trajectories."""
+    found, trajectories = {}, min(_MOST_TRAJECTORIES, len(traces) // 4)
+    for place, trace in enumerate(traces):
+        steps = _spread(trace, settings.seed)
+        chosen = steps if settings.cuts == "all" else steps[: settings.cuts]
+        if place < trajectories:
+            # A sentence's effect takes a cut on either side of it.
+            pairs = dict.fromkeys(side for step in steps for side in (step, step - 1) if side)
+            most = None if settings.trajectory_cuts == "all" else settings.trajectory_cuts
+            chosen = [*{*chosen, *islice(pairs, most)}]
         # A prompt's responses share the rollouts from the bare prompt.
-        trace.key: [0] * (trace.response == 0)
-        + sorted(inner_steps(trace) if place < whole else _spread(trace, seed)[: int(count)])
-        for place, trace in enumerate(traces)
-    }
+        found[trace.key] = [0] * (trace.response == 0) + sorted(chosen)
+    return found
 
 
 def _spread(trace: Trace, seed: int) -> list[int]:

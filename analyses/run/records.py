@@ -1,12 +1,12 @@
 """The kinds of samples that a run holds, each in a folder of shards."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from interp.store.digests import digest
 from interp.trace import Outcome, Trace
 
-if TYPE_CHECKING:
-    from interp.engine.programs.sampling import TraceResiduals
+UNSTEERED = digest({"method": "unsteered", "direction": None, "setting": ""})  # that arm's key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +21,6 @@ class Rollout(Outcome):
 class Steered(Trace):
     arm: str  # the key of its policy
     origin: dict[str, Any] | None = None  # of a branch: see `Continuation.origin`
-
-
-class Sampled(NamedTuple):
-    trace: Trace
-    residuals: "TraceResiduals | None"
 
 
 class Forced(NamedTuple):

@@ -1,93 +1,114 @@
-"""Each stage's results, stored with exactly what they were computed from."""
+"""Results, each stored with what was read to compute it. One holds while that is the same."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import MethodType
+from typing import Any, cast
 
 from analyses.settings import Settings
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile, Folder
 
-Values = dict[str, Any]  # JSON: the lists of rows that `report --json` prints
+Values = dict[str, Any]  # JSON, such as the lists of rows that `report --json` prints
+Input = tuple[str | int, ...]  # the name of a method of `Inputs`, and its arguments
 RULE = 2  # of scoring. Raise it when a change would alter stored figures, and stages renew them.
 
-
-@dataclass(frozen=True)
-class Depends:
-    """What a stage depends on, besides the samples and their grades."""
-
-    settings: tuple[str, ...]
-    # These only guide its choices, which its rows state. When they change, the rows stay true.
-    guides: tuple[str, ...] = ()
+# A row names the layer that it is of, and a report says which rule made it. So when only these
+# have changed, a result is still true, though it is no longer the one that was asked for.
+_STILL_TRUE = {("rule",), ("setting", "layers"), ("setting", "probe_layer")}
 
 
-_FITTING = ("labels", "hook", "pool", "ask", "forced_answers")
-_SWEEP = ("layers", "architectures")
-_SAES = ("sae", "sae_layers", "sae_tokens")
-STAGES = {
-    "probes": Depends((*_FITTING, *_SWEEP), guides=("probe_layer",)),
-    "features": Depends((*_FITTING, *_SAES), guides=("layers", "probe_layer")),
-    "steering": Depends(
-        Settings.names_in("steering"), guides=(*_FITTING, *_SWEEP, *_SAES, "rollouts")
-    ),
-}
+class Recorder:
+    """Notes each input that is read while a result is computed."""
+
+    def __init__(self) -> None:
+        self._open: list[set[Input]] = []
+
+    def note(self, *inputs: Input) -> None:
+        for noted in self._open:
+            noted.update(inputs)
+
+    @contextmanager
+    def recording(self) -> Iterator[set[Input]]:
+        noted: set[Input] = {("rule",)}
+        self._open.append(noted)
+        try:
+            yield noted
+        finally:
+            self._open.pop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While samples are drawn. A result depends on those that it reads afterwards."""
+        was_open, self._open = self._open, []
+        try:
+            yield
+        finally:
+            self._open = was_open
+
+    def watching(self, settings: Settings) -> Settings:
+        return cast(Settings, _Watched(settings, self)) if self._open else settings
+
+
+class _Watched:
+    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+        self._settings, self._recorder = settings, recorder
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Settings.model_fields:  # a method, whose own reads count too
+            return MethodType(vars(Settings)[name], self)
+        self._recorder.note(("setting", name))
+        return getattr(self._settings, name)
 
 
 @dataclass(frozen=True)
 class Result:
-    stage: str
-    samples: str  # a digest of the samples and grades in use
-    settings: Settings
+    name: str
+    read: dict[Input, str]  # a digest of each input
     values: Values
     number: int = 0  # later results have higher ones
+    changed: list[Input] = field(default_factory=list)  # the inputs that are no longer the same
 
     @property
     def by_earlier_rule(self) -> bool:
-        return self.values.get("rule") != RULE
+        return ("rule",) in self.changed
 
-    def changed(self, settings: Settings) -> list[str]:
-        """The settings that matter to it and are no longer as they were."""
-        depends = STAGES[self.stage]
-        names = (*depends.settings, *depends.guides)
-        return [name for name in names if getattr(self.settings, name) != getattr(settings, name)]
+    @property
+    def changed_settings(self) -> list[str]:
+        return [str(one[1]) for one in self.changed if one[0] == "setting"]
 
 
 class Results:
-    def __init__(self, folder: Folder, unwritten: list[Result]) -> None:
+    def __init__(self, folder: Folder, unwritten: Iterable[Result] = ()) -> None:
         """`unwritten` were read from an earlier format."""
-        self._folder, self.unwritten = folder, unwritten
+        self._folder, self.unwritten = folder, list(unwritten)
 
-    def find(self, stage: str, samples: str, settings: Settings) -> Result | None:
-        """The result under these very settings, or else the latest that is still true."""
-        stored = [self._read(stage, samples, path) for path in self._files(stage, samples)]
-        true = [
-            result
-            for result in stored + self.unwritten
-            if (result.stage, result.samples) == (stage, samples)
-            and set(result.changed(settings)) <= set(STAGES[stage].guides)
-        ]
-        return max(true, key=lambda one: (not one.changed(settings), one.number), default=None)
+    def find(self, name: str, now: Callable[[Input], str]) -> Result | None:
+        """The latest whose inputs are all the same, or else the latest that is still true."""
+        true = []
+        for result in self.named(name):
+            order = sorted(result.read, key=lambda one: one[0] != "setting")  # cheapest first
+            changed = (one for one in order if now(one) != result.read[one])
+            if all(one in _STILL_TRUE for one in changed):
+                true.append(replace(result, changed=[k for k in order if now(k) != result.read[k]]))
+        return max(true, key=lambda one: (not one.changed, one.number), default=None)
 
-    def any_of(self, stage: str) -> bool:
-        return bool(self._files(stage)) or any(one.stage == stage for one in self.unwritten)
+    def named(self, name: str) -> list[Result]:
+        found = [one for one in self.unwritten if one.name == name]
+        for path in self._folder.files("results", ".json", start=f"{name}.?"):
+            saved = self._folder.read_checked(path, "result", "read") or {}
+            try:
+                read = {tuple(one): value for *one, value in saved["read"]}
+                found.append(Result(name, read, saved["result"], int(saved["number"])))
+            except (KeyError, TypeError, ValueError):
+                raise DamagedFile(path) from None
+        return found
 
-    def add(self, stage: str, samples: str, settings: Settings, values: Values) -> None:
-        depends = STAGES[stage]
-        used = settings.model_dump(mode="json", include={*depends.settings, *depends.guides})
-        path = self._folder.file("results", f"{stage}-{samples}-{digest(used)}.json")
-        saved = {"settings": used, "number": len(self._files(stage)) + 1, "result": values}
-        self._folder.write_checked(path, saved, "result", "settings")
-
-    def _files(self, stage: str, samples: str = "") -> list[Path]:
-        return self._folder.files("results", ".json", start=f"{stage}-{samples}")
-
-    def _read(self, stage: str, samples: str, path: Path) -> Result:
-        saved = self._folder.read_checked(path, "result", "settings") or {}
-        try:
-            # A setting that a later release adds takes its default, here as in the manifest.
-            settings = Settings.model_validate(saved["settings"])
-            return Result(stage, samples, settings, saved["result"], int(saved["number"]))
-        except (KeyError, TypeError, ValidationError):
-            raise DamagedFile(path) from None
+    def add(self, result: Result) -> None:
+        read = sorted(([*one, value] for one, value in result.read.items()), key=json.dumps)
+        number = 1 + len(self._folder.files("results", ".json", start=f"{result.name}.?"))
+        path = self._folder.file("results", f"{result.name}.{digest(read)}.json")
+        saved = {"read": read, "number": number, "result": result.values}
+        self._folder.write_checked(path, saved, "result", "read")

@@ -1,6 +1,6 @@
 """A run's samples. Grades are kept apart, so a grader that fails or changes costs no sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from analyses.run.records import KINDS, Forced, Sample, as_record, identity
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile, Folder, shard_bytes
+from interp.trace import Draft
 
 _CHECKED = ("grades", "odds", "stated_after")
 
@@ -54,6 +55,19 @@ class Samples:
     def set_stated(self, stated: dict[str, list[float | None]]) -> None:
         saved = {"grader": self._grading, "stated": stated}
         self._folder.write_checked(self._folder.file("stated.json"), saved, "stated")
+
+    def drafts(self) -> dict[str, dict[int, Draft]]:
+        """By job and stream, the rows that were being written when their job was stopped."""
+        saved = self._folder.read_checked(self._folder.file("drafts.json"), "drafts") or {}
+        own = saved.get("drafts", {})
+        return {job: {one["stream"]: Draft(**one) for one in own[job]} for job in own}
+
+    def set_drafts(self, drafts: Mapping[str, Mapping[int, Draft]]) -> None:
+        path = self._folder.file("drafts.json")
+        if saved := {job: list(map(vars, own.values())) for job, own in drafts.items() if own}:
+            self._folder.write_checked(path, {"drafts": saved}, "drafts")
+        else:
+            path.unlink(missing_ok=True)
 
     def read(self, shard: Path) -> list[Sample]:
         """As they were sampled."""

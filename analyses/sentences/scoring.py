@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from analyses.run.importers.transcripts import Transcript
-from interp.engine import Engine
+from interp.engine import Engine, SamplingParams
 from interp.engine.programs.asked import Asker
 from interp.engine.programs.forced import Question, forced_answers
 from interp.engine.programs.sampling import read_residuals
@@ -63,7 +63,11 @@ def score(
         return place, Scored(trace.sentences, expit(logits).tolist(), trace.parts)
 
     programs = (reading(place, trace) for place, trace in enumerate(traces))
-    found = dict(engine.run(programs, [probe.tap], residuals_only=not probe.uses_forced_answers))
+    params = {
+        "sampling": SamplingParams.of(chat.decoding),
+        "residuals_only": not probe.uses_forced_answers,
+    }
+    found = dict(engine.run(programs, [probe.tap], **params))  # type: ignore[arg-type]
     return [found[place] for place in range(len(traces))]
 
 

@@ -76,6 +76,9 @@ class Bars(Progress):
 
         return tick
 
+    def more(self, items: int) -> None:
+        self._stage.total = (self._stage.total or 0) + items
+
     def tokens(self, done: int, expected: float | None) -> None:
         self._stage.tokens, self._stage.expected_tokens = done, expected
         self._draw()

@@ -14,7 +14,7 @@ from interp.site import same_weights
 from interp.text.prompt import Prompt
 
 # These say where the behaviour comes from. Moving a file is fine, so its content is what is held.
-BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "balance", "judge")
+BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "balance", "judge", "longest_prompt")
 _HELD_BY_CONTENT = (*BEHAVIOR_SOURCES, "model", "revision")
 _SAME_HOOKS = 0.05  # as a share of their effect, which leaves room for rounding
 
@@ -36,11 +36,17 @@ def check_settings(stored: Settings, asked: dict[str, Any]) -> None:
             raise changed(name, old, asked[name])
 
 
-def check_model(stored: ModelRecord, found: ModelRecord) -> None:
+def check_files(stored: ModelRecord, found: ModelRecord) -> None:
     if not same_weights(found.revision, stored.revision):
         raise changed("model", *(f"{one.name} ({one.revision})" for one in (stored, found)))
     if found.template != stored.template:
         raise changed("chat template", stored.template, found.template)
+    if stored.tokenizer not in ("", found.tokenizer):
+        raise changed("tokenizer", stored.tokenizer, found.tokenizer)
+
+
+def check_model(stored: ModelRecord, found: ModelRecord) -> None:
+    check_files(stored, found)
     before, now = stored.hook_effect, found.hook_effect
     if len(before) != len(now) or dist(before, now) > _SAME_HOOKS * hypot(*before):
         raise ForelensError(

@@ -1,18 +1,16 @@
-"""Ray workers, each with its own model, that are handed items as their batches have room."""
+"""Ray workers, each with its own model, that are handed jobs as their batches have room."""
 
 import gc
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
-from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from analyses.settings import Hardware, Settings
 from analyses.work.quiet import silence_libraries
 from interp.errors import ForelensError
-from interp.site import Tap
 
 try:
     import ray
@@ -24,31 +22,32 @@ from analyses.work.ray_resources import share_of_each, wait_for
 
 if TYPE_CHECKING:
     from analyses.run.manifest import Imported
-    from analyses.work.worker import Described, Sink, Worker
+    from analyses.work.backlog import Backlog
+    from analyses.work.worker import Described, Worker
     from interp.behaviors import Behavior, Prompt
     from interp.text.settling import Settled
 
 _SECONDS_BETWEEN_VISITS = 0.1
-_MOST_WAITING = 32  # items that a worker holds in hand; the rest go to whoever has room first
+_MOST_WAITING = 32  # jobs that a worker holds in hand; the rest go to whoever has room first
 
 
-@dataclass
-class _News:
+class _News(NamedTuple):
     """What a worker has done since it was last asked."""
 
-    rows: list[tuple[Any, int, int]] = field(default_factory=list)
-    tokens: int = 0
-    waiting: int = 0
-    finished: bool = False
+    calls: list[tuple[str, Any]]  # that it has made on its client
+    waiting: int = 0  # jobs
+    busy: bool = False
 
 
 class _RemoteWorker:
-    """Runs a job in a thread, so that it can be visited meanwhile."""
+    """Does its jobs in a thread, so that it can be visited meanwhile."""
 
     def __init__(self, settings: Settings, hardware: Hardware) -> None:
         self.arguments, self.thread = (settings, hardware), ThreadPoolExecutor(1)
         self.worker: Worker | None = None
-        self.job: Future[None] | None = None
+        self.doing: Future[None] | None = None
+        self.jobs: deque[Any] = deque()
+        self.calls: deque[tuple[str, Any]] = deque()
 
     def call(self, method: str, *arguments: Any) -> Any:
         silence_libraries()
@@ -65,37 +64,28 @@ class _RemoteWorker:
             gc.collect()
             torch.cuda.empty_cache()
 
-    def start(self, study: tuple[Any, ...], job: str, layers: Sequence[Tap]) -> None:
-        """Ray rebuilds a lost actor from its arguments alone, so each job brings the study."""
-        self.call("prepare", *study)
-        self.items: SimpleQueue[Any] = SimpleQueue()
-        self.rows: SimpleQueue[tuple[Any, int, int]] = SimpleQueue()
-        self.steps: SimpleQueue[int] = SimpleQueue()
-        self.job = self.thread.submit(
-            self.call, "do", job, iter(self.items.get, None), layers, self
-        )
+    def next_job(self) -> Any:
+        return self.jobs.popleft() if self.jobs else None
 
-    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
-        self.rows.put((row, tokens, rows))
+    def deliver(self, *arguments: Any) -> None:
+        self.calls.append(("deliver", arguments))
 
-    def step(self, tokens: int) -> None:
-        self.steps.put(tokens)
+    def step(self, *arguments: Any) -> None:
+        self.calls.append(("step", arguments))
 
-    def visit(self, items: list[Any]) -> _News:
-        """An item of None ends the job."""
-        if self.job is None:  # rebuilt since the last visit
-            return _News(finished=True)
-        for item in items:
-            self.items.put(item)
-        finished = bool(wait([self.job], _SECONDS_BETWEEN_VISITS).done)
-        if finished and self.rows.empty():
-            self.job.result()  # raises what it raised, once its rows have been fetched
-            return _News(finished=True)
-        return _News(list(_empty(self.rows)), sum(_empty(self.steps)), self.items.qsize())
-
-
-def _empty(queue: SimpleQueue[Any]) -> Iterator[Any]:
-    return (queue.get() for _ in range(queue.qsize()))
+    def visit(self, jobs: list[Any], study: tuple[Any, ...]) -> _News:
+        """Ray rebuilds a lost actor from its arguments alone, so new jobs bring the study."""
+        self.jobs.extend(jobs)
+        if self.doing and self.doing.done() and not self.calls:
+            doing, self.doing = self.doing, None
+            doing.result()  # raises what it raised, once its rows have been fetched
+        if self.jobs and not self.doing:
+            self.call("prepare", *study)
+            self.doing = self.thread.submit(self.call, "do", self)
+        if self.doing:
+            wait([self.doing], _SECONDS_BETWEEN_VISITS)
+        calls = [self.calls.popleft() for _ in range(len(self.calls))]
+        return _News(calls, len(self.jobs), bool(self.doing))
 
 
 def _connect(address: str | None) -> None:
@@ -158,28 +148,35 @@ class RayWorkers:
         # Prompts are checked once. Only an imported run needs them again, to settle its format.
         self.study = settings, behavior, prompts if imported else [], imported
 
-    def do(self, job: str, items: Iterable[Any], layers: Sequence[Tap], sink: "Sink") -> None:
-        """The items of a worker that is lost stay undone, for the caller to ask for again."""
-        left = deque(items)
-        in_hand = min(_MOST_WAITING, -(-len(left) // (2 * len(self.actors))))
-        visits = {
-            actor.start.options(max_task_retries=3).remote(self.study, job, layers): actor
-            for actor in self.actors
-        }
+    def do(self, backlog: "Backlog") -> None:
+        """The jobs of a worker that is lost stay undone, for the caller to ask for again."""
+        visits: dict[Any, Any] = {}
+        idle, study = list(self.actors), ray.put(self.study)
+
+        def jobs_for(waiting: int) -> list[Any]:
+            in_hand = min(_MOST_WAITING, 1 + backlog.waiting // (2 * len(self.actors)))
+            return list(islice(iter(backlog.next_job, None), max(0, in_hand - waiting)))
+
         try:
-            while visits:
+            while True:
+                while idle and (jobs := jobs_for(0)):
+                    visits[idle[-1].visit.remote(jobs, study)] = idle[-1]
+                    idle.pop()
+                if not visits:
+                    return
                 [reply], _ = ray.wait(list(visits))
-                actor = visits.pop(reply)
                 try:
-                    news = _plainly(reply) or _News()
+                    news = _plainly(reply)
                 except RayActorError:
+                    del visits[reply]
                     continue
-                for delivered in news.rows:
-                    sink.deliver(*delivered)
-                sink.step(news.tokens)
-                if not news.finished:
-                    more = [left.popleft() for _ in range(min(len(left), in_hand - news.waiting))]
-                    visits[actor.visit.remote(more if left else [*more, None])] = actor
+                for name, arguments in news.calls:
+                    getattr(backlog, name)(*arguments)
+                actor = visits.pop(reply)
+                if news.busy:
+                    visits[actor.visit.remote(jobs_for(news.waiting), study)] = actor
+                else:
+                    idle.append(actor)
         finally:
             for actor in visits.values():  # stopped in mid-job, so start them afresh
                 ray.kill(actor, no_restart=False)

@@ -1,16 +1,29 @@
 """Grading a run's samples, a shard at a time, so that little is lost when it is stopped."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from huggingface_hub import try_to_load_from_cache
+
+from analyses.run import places
 from analyses.run.manifest import BehaviorRecord
 from analyses.run.records import Sample
 from analyses.run.run import Run
+from analyses.run.splits import SPLITS
 from analyses.work.crew import Crew
 from analyses.work.progress import Progress
-from interp.behaviors import Behavior, Prompt, current_spec, grade_scaffolded, grader_from_spec
+from interp.behaviors import (
+    Behavior,
+    Prompt,
+    Scaffold,
+    current_spec,
+    grade_scaffolded,
+    grader_from_spec,
+)
 from interp.behaviors.graders.base import BaseGrader, Stated
+from interp.behaviors.graders.judge import JudgeGrader
 from interp.errors import ForelensError
 from interp.stated import stated_so_far
 from interp.store.digests import digest
@@ -26,11 +39,24 @@ class _AbsentFunction(BaseGrader):
     def statements(self, prompt: Prompt, sentences: Sequence[str]) -> None:
         pass
 
+    def scaffold_grades(self, prompt: Prompt, scaffold: Scaffold) -> tuple[int, int]:
+        return 1, 0
+
 
 def stored_behavior(record: BehaviorRecord) -> Behavior:
     """As the workers need it: with no prompts, and none of the user's code."""
     grader = grader_from_spec(record.grader) if record.grader else _AbsentFunction()
     return Behavior(record.name, record.meaning, (), grader, record.scaffold, record.grader)
+
+
+def _files_of(model: str) -> str | None:
+    """A digest of a folder, or the commit of a hub's model as it was last downloaded."""
+    if Path(model).is_dir():
+        return places.contents(Path(model))
+    with suppress(ValueError):  # no name that the hub could have
+        if isinstance(config := try_to_load_from_cache(model, "config.json"), str):
+            return Path(config).parent.name
+    return None
 
 
 def _grades(samples: Sequence[Sample]) -> list[tuple[int | None, float | None]]:
@@ -42,7 +68,7 @@ class Grading:
         self._run, self._crew, self._progress = run, crew, progress
         self.behavior = given or stored_behavior(run.manifest.behavior)
         # Nothing shows whether a function is the one that graded before, but its grades.
-        self._unproven = given is not None and given.grader_spec is None
+        self.unproven = given is not None and given.grader_spec is None
         self._stated: dict[str, list[Stated] | None] = {}
 
     def prepare(self) -> None:
@@ -51,6 +77,16 @@ class Grading:
         record = self._run.manifest.behavior
         if record.grader and current_spec(record.grader) != record.grader:
             self._restate(grader=current_spec(record.grader))
+        self._follow_judge(first_time=True)
+
+    def _follow_judge(self, first_time: bool = False) -> None:
+        """A judge counts by its files, so one that was overwritten grades everything again."""
+        record, grader = self._run.manifest.behavior, self.behavior.grader
+        now = _files_of(grader.model) if isinstance(grader, JudgeGrader) else None
+        if now and record.judge not in ("", now):
+            self._restate(judge=now, edition=digest([record.edition, now]))
+        elif now and first_time and not record.judge:
+            self._restate(judge=now)
 
     def save(self, kind: str, samples: Sequence[Sample]) -> None:
         found: Sequence[Sample] = ()
@@ -61,7 +97,8 @@ class Grading:
 
     def catch_up(self) -> None:
         """Grade what has not been, or has been by another grader."""
-        if self._unproven:
+        self._follow_judge()
+        if self.unproven:
             self.again()
         elif shards := self._ungraded():
             self.prepare()
@@ -73,25 +110,36 @@ class Grading:
         if self._run.imported:
             return 0
         self.prepare()
-        changed, self._unproven = self._grade(self._run.samples.shards()), False
+        changed, self.unproven = self._grade(self._run.samples.shards()), False
+        if self._run.samples.stated():
+            self.find_statements()
         return changed
 
-    def stated(self, traces: Sequence[Trace]) -> list[list[Stated] | None]:
-        """For each, `stated_so_far`. A function's are stored, since it may not be given again."""
-        run, known = self._run, self._stated
-        for trace in traces:
-            if trace.key not in known:
-                prompt, format = run.all_prompts[trace.prompt], run.settings.format or "none"
-                known[trace.key] = stated_so_far(self.behavior, prompt, trace, format)
+    def stated(self, split: str) -> list[list[Stated] | None]:
+        """For each of its traces, `stated_so_far`."""
+        self._run.reads.note(("grader",))
         if self.behavior.grader_spec:
-            return [known[trace.key] for trace in traces]
+            return list(map(self._statements, self._run.stored_traces(split)))
+        self.find_statements()
+        return self._run.stated(split)
+
+    def find_statements(self) -> None:
+        """Store a Python function's, since it may not be given again."""
+        run = self._run
+        if self.behavior.grader_spec or isinstance(self.behavior.grader, _AbsentFunction):
+            return
+        with run.reads.paused():
+            now = {trace.key: self._statements(trace) for trace in run.stored_traces(*SPLITS)}
         stored = run.samples.stated()
-        if isinstance(self.behavior.grader, _AbsentFunction):
-            return [stored.get(trace.key) for trace in traces]
-        if (found := {k: own for k, own in (stored | known).items() if own}) != stored:
+        if (found := {key: own for key, own in (stored | now).items() if own}) != stored:
             with run.writing():
                 run.samples.set_stated(found)
-        return [known[trace.key] for trace in traces]
+
+    def _statements(self, trace: Trace) -> list[Stated] | None:
+        if trace.key not in self._stated:
+            prompt, format = self._run.all_prompts[trace.prompt], self._run.settings.format
+            self._stated[trace.key] = stated_so_far(self.behavior, prompt, trace, format or "none")
+        return self._stated[trace.key]
 
     def _ungraded(self) -> list[Path]:
         samples = self._run.samples

@@ -1,31 +1,28 @@
 """What probes and vectors are fitted on: a split's residuals, with their labels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
-from analyses.run.results import RULE, Result, Values
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
+from analyses.work.views import vector_file
 from analyses.work.work import Work
 from interp.activations import Activations
 from interp.errors import ForelensError
 from interp.pools import get_pool
 from interp.probing.labels import with_labels
-from interp.probing.probes import Probe
 from interp.site import Tap, check_hook
 from interp.stated import unstated_steps
-from interp.store.digests import digest
-from interp.trace import Trace, grade_counts
+from interp.trace import grade_counts
 from steering.vectors import Vector, difference_in_means
 
 
 def sample(work: Work, splits: Sequence[str] = SPLITS) -> None:
     """The splits' responses, and all that labels them."""
-    with work.session():
+    with work.session(), work.run.reads.paused():
         traces = work.traces(*splits)
         work.forced(work.run.stored_traces(*filter(work.run.settings.forces, splits)))
         work.rollouts(traces, {k: v for split in splits for k, v in work.run.cuts(split).items()})
@@ -56,7 +53,7 @@ def activations(
             raise ForelensError(f"This run has no {split} prompts.")
         if layers is not None:
             work.activations(traces, taps)
-        rows = run.rows(split).assign(**work.undamaged(lambda: stated_columns(work, traces)))
+        rows = run.rows(split).assign(**work.undamaged(lambda: stated_columns(work, split)))
     keys = [trace.key for trace in traces]
     missed: list[Tap] = []
 
@@ -72,11 +69,11 @@ def activations(
     return with_labels(Activations(rows, chosen, run.model.id, read, pool, hook, ask or None), way)
 
 
-def stated_columns(work: Work, traces: Sequence[Trace]) -> dict[str, np.ndarray]:
+def stated_columns(work: Work, split: str) -> dict[str, np.ndarray]:
     """The rows' `stated` and `unstated`, or neither where the grader cannot find a statement."""
     stated: list[float | None] = []
     unstated: list[bool] = []
-    for trace, own in zip(traces, work.grading.stated(traces), strict=True):
+    for trace, own in zip(work.run.stored_traces(split), work.grading.stated(split), strict=True):
         if own is None:
             return {}
         stated += own + own[-1:] * (len(trace.parts) - len(own))
@@ -93,7 +90,7 @@ def vector(work: Work, layer: int) -> Vector:
         graded = [trace for trace in work.traces("train") if trace.grade is not None]
         require_both_classes(run, [trace.grade for trace in graded])
         # Kept, because one that differed by rounding would make every steered arm a new one.
-        path = run.files.vector(layer, digest([(trace.key, trace.grade) for trace in graded]))
+        path = vector_file(run, layer)
         with suppress(ForelensError):
             return Vector.load(path)
         work.activations(graded, [Tap(layer)])
@@ -106,6 +103,13 @@ def vector(work: Work, layer: int) -> Vector:
         with run.writing():
             found.save(path)
         return found
+
+
+def require_responses(work: Work) -> None:
+    """Every split's, in one batch. They must be of both classes."""
+    with work.run.reads.paused():
+        work.traces(*SPLITS)
+        require_both_classes(work.run, [trace.value for trace in work.run.stored_traces("train")])
 
 
 def require_both_classes(run: Run, values: Sequence[float | None]) -> None:
@@ -124,38 +128,3 @@ def require_both_classes(run: Run, values: Sequence[float | None]) -> None:
             f"One class only: every graded training response is {seen.pop():g}, where 1 means "
             f"that the model {run.meaning}. A probe needs both. {kept}"
         )
-
-
-def publish(run: Run, chosen: Probe | Vector, path: Path) -> None:
-    """Keep a copy where people look for it."""
-    with suppress(ForelensError):
-        kept = type(chosen).load(path)
-        same_setup = getattr(kept, "setup", None) == getattr(chosen, "setup", None)
-        if kept.digest == chosen.digest and same_setup:
-            return
-    with run.writing():
-        chosen.save(path)
-
-
-def stage_result(
-    work: Work,
-    stage: str,
-    compute: Callable[[Work], Values],
-    holds: Callable[[Result], bool] = lambda result: True,
-) -> Values:
-    """A stage's stored result under the present settings, or a new one if none `holds`."""
-    run = work.run
-    with work.session():
-        work.traces(*SPLITS)
-        require_both_classes(run, [trace.value for trace in run.stored_traces("train")])
-        if stage != "steering":  # which may need no probe, and so no labels
-            sample(work)
-        saved = work.undamaged(lambda: run.result(stage))
-        # Only the stage itself knows which steered responses it needs drawn again.
-        redraw = stage == "steering" and work.lost_samples
-        if saved and not saved.changed(run.settings) and not redraw and holds(saved):
-            return saved.values
-        with run.writing():
-            values = compute(work) | {"rule": RULE}
-            run.save_result(stage, values)
-        return values

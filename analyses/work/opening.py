@@ -1,26 +1,30 @@
 """Opening a run for work. Nothing is stored until all that was asked for has been checked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from analyses.run import places
 from analyses.run.layers import cached_taps
-from analyses.run.manifest import BehaviorRecord, Manifest, Splits
+from analyses.run.manifest import BehaviorRecord, Manifest, ModelRecord, Splits
 from analyses.run.run import Run, holds_run, require_room
 from analyses.run.splits import SPLITS, assign_splits
 from analyses.settings import Settings, sort_options, validated
 from analyses.work import checks
 from analyses.work.crew import Crew
 from analyses.work.grading import Grading, stored_behavior
+from analyses.work.planning import prompts_of
 from analyses.work.progress import Progress
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
 from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
+from interp.probing.sae import load_sae
+from interp.store.digests import digest
 from interp.text.formats import get_format
 
 
@@ -47,7 +51,10 @@ def open_work(
     asked, hardware = sort_options(options | {k: v for k, v in named.items() if v is not None})
     opening = _Opening(places.absolute(asked), given, Crew(hardware, loaded, progress), progress)
     run = opening.resume(Run(folder)) if holds_run(folder) or not asked else opening.start(folder)
-    return Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
+    work = Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
+    if run.was_written:
+        work.refresh_views()
+    return work
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class _Opening:
         behavior.grader.check()
         record = BehaviorRecord.of(behavior)
         manifest = Manifest(settings=settings, behavior=record, model=described.model)
+        _once_for_these_files(settings, described.model, lambda: None)
         return self._checked(manifest, behavior.prompts, None), behavior.prompts
 
     def resume(self, run: Run) -> Run:
@@ -92,7 +100,10 @@ class _Opening:
             kept = stored.model_dump(
                 exclude={"format", "template_args", "dtype"} if "model" in asked else set()
             )
-            run.update(*self._new_study(validated(Settings, kept | asked)))
+            restarted = self._new_study(validated(Settings, kept | asked))
+            with run.writing():
+                run.samples.set_drafts({})
+                run.update(*restarted)
             return run
         checks.check_settings(stored, asked)
         changes = {n: value for n, value in asked.items() if value is not None or n not in fixed}
@@ -111,12 +122,18 @@ class _Opening:
         settings = manifest.settings
         moved = (settings.model, settings.revision) != (stored.model, stored.revision)
         if self.crew.given_model is None and not moved and (manifest.model or not settings.model):
+            if known := manifest.model:
+                loading = partial(self.crew.describe, settings)
+                _once_for_these_files(
+                    settings, known, lambda: checks.check_files(known, loading().model)
+                )
             return manifest
         described = self.crew.describe(settings)
         model = manifest.model or described.model
         checks.check_model(model, described.model)
         if stored.dtype not in (None, described.dtype):
             raise checks.changed("dtype", stored.dtype, described.dtype)
+        _once_for_these_files(settings, model, lambda: None)
         settings = settings.model_copy(update={"dtype": described.dtype})
         return manifest.model_copy(update={"settings": settings, "model": model})
 
@@ -130,22 +147,46 @@ class _Opening:
         )
         if model := manifest.model:
             cached_taps(settings, model.layers)
-            before = run and (run.settings_with_paths.sae, run.settings.hook)
-            if settings.sae and (settings.sae, settings.hook) != before:
-                from interp.probing.sae import load_sae
-
-                load_sae(
-                    settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers
-                )
-        if self.crew.hired and not manifest.imported:
-            used = {id for split, ids in splits for id in ids[: getattr(settings, split)]}
+            manifest = _with_sae(manifest, model, run)
+        used = {id for split, ids in splits for id in ids[: getattr(settings, split)]}
+        grows = run and not used <= {prompt.id for prompt in prompts_of(run)}
+        if (self.crew.hired or grows) and not manifest.imported:
+            if run and "model" not in self.asked:
+                run.require_path("model")
             in_use = [prompt for prompt in prompts if prompt.id in used]
-            self.crew.hired.prepare(settings, stored_behavior(manifest.behavior), in_use)
+            self.crew.hire(settings).prepare(settings, stored_behavior(manifest.behavior), in_use)
         bare, tokens = places.without_paths(settings)
         places.remember(places.paths_in(settings))
         elsewhere = {n: token for n, token in manifest.places.items() if n not in self.asked}
         changes = {"settings": bare, "places": elsewhere | tokens, "splits": splits}
         return manifest.model_copy(update=changes)
+
+
+def _once_for_these_files(
+    settings: Settings, model: ModelRecord, check: Callable[[], None]
+) -> None:
+    """A finished run loads no model, so it would not see that its folder has been overwritten."""
+    if (folder := places.paths_in(settings).get("model")) and folder.is_dir():
+        known = [places.signature(folder), model.revision, model.template, model.tokenizer]
+        places.once(digest(known), lambda: check() or "checked")  # type: ignore[func-returns-value]
+
+
+def _with_sae(manifest: Manifest, model: ModelRecord, run: Run | None) -> Manifest:
+    """A local SAE counts by its files. One that is new to the run is tried."""
+    settings, inherited = manifest.settings, manifest.inherited
+    folder = places.paths_in(settings).get("sae")
+    same_name = run and (run.settings_with_paths.sae, run.settings.hook) == (
+        settings.sae,
+        settings.hook,
+    )
+    files = (
+        places.contents(folder) if folder and folder.is_dir() else manifest.sae * bool(same_name)
+    )
+    if same_name and files and not manifest.sae:
+        inherited = [*inherited, files]
+    elif settings.sae and not (same_name and files == manifest.sae):
+        load_sae(settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers)
+    return manifest.model_copy(update={"sae": files, "inherited": inherited})
 
 
 def _with_possible_labels(
@@ -162,9 +203,9 @@ def _with_possible_labels(
     )
 
 
-def _splits(settings: Settings, prompts: Iterable[Prompt], assigned: Splits) -> Splits:
+def _splits(settings: Settings, prompts: tuple[Prompt, ...], assigned: Splits) -> Splits:
+    offered = {prompt.id for prompt in prompts}
+    kept = {split: [id for id in ids if id in offered] for split, ids in assigned}
     sizes = {split: getattr(settings, split) for split in SPLITS}
     seed = settings.seed if settings.split_seed is None else settings.split_seed
-    return Splits(
-        **assign_splits((p for p in prompts if not is_twin(p)), sizes, seed, dict(assigned))
-    )
+    return Splits(**assign_splits((p for p in prompts if not is_twin(p)), sizes, seed, kept))

@@ -12,6 +12,9 @@ class Progress:
         """A stage begins; the function returned is told how many more items are done."""
         return lambda _done: None
 
+    def more(self, items: int) -> None:
+        """The stage has found more to do."""
+
     def tokens(self, done: int, expected: float | None) -> None:
         """The tokens that this stage has computed, and about how many it will in all."""
 

@@ -1,17 +1,20 @@
 """A behaviour's files are read whenever its run is opened for work, so no edit goes unseen."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from analyses.run import places
+from analyses.run.contents import LostPrompts
 from analyses.run.manifest import BehaviorRecord
-from analyses.run.run import LostPrompts, Run
+from analyses.run.run import Run
 from analyses.settings import Settings
 from analyses.work import checks
 from analyses.work.progress import Progress
 from interp.behaviors import Behavior, Prompt, current_spec, load_behavior
 from interp.errors import ForelensError
 from interp.store.digests import digest
+from interp.store.folder import DamagedFile
 
 _FILES = ("behavior", "prompts")
 
@@ -59,6 +62,7 @@ def reread(
     offered = {prompt.id: prompt for prompt in behavior.prompts}
     edited = [dict(offered[id].fields) for id in in_use if offered[id].fields != in_use[id].fields]
     record = BehaviorRecord.of(behavior, digest([old.edition, edited]) if edited else old.edition)
+    record = record.model_copy(update={"judge": old.judge})
     # A built-in's default grader may change with a release, and a run keeps the one that it has.
     chosen = given or "judge" in named or "behavior" in places.paths_in(settings)
     if old.grader and (not chosen or record.grader == current_spec(old.grader)):
@@ -80,7 +84,13 @@ def _in_use(run: Run, behavior: Behavior) -> dict[str, Prompt]:
     except LostPrompts:
         run.restore_prompts(behavior.prompts)
         stored = run.all_prompts
-    return {id: stored[id] for _, ids in run.manifest.splits for id in ids}
+    assigned = {id: stored[id] for _, ids in run.manifest.splits for id in ids}
+    # One that was never sampled may leave, as one that is too long has to.
+    if gone := assigned.keys() - {prompt.id for prompt in behavior.prompts}:
+        with suppress(DamagedFile):
+            gone -= {one.prompt for kind in ("traces", "steered") for one in run.stored(kind)}
+            return {id: prompt for id, prompt in assigned.items() if id not in gone}
+    return assigned
 
 
 def _regrouped(offered: Mapping[str, Prompt], in_use: Mapping[str, Prompt]) -> tuple[Prompt, ...]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import psutil
 import torch
 
 from analyses.work.worker import Worker
+from interp.engine.programs.sampling import sample
 from interp.engine.requests import Draw, Program, Read, Trunk
 from interp.engine.scheduling.memory import bytes_per_token
 from interp.text.prompt import Prompt
@@ -26,31 +26,25 @@ class _OutOfTime(Exception):
     pass
 
 
-class _Responses:
-    def __init__(self) -> None:
-        self.deadline: float | None = None  # set at the first step, once the weights are laid out
-        self.traces: list[Trace] = []
-        self.tokens = 0
-
-    def deliver(self, row: Any, tokens: int, rows: int = 1) -> None:
-        self.traces.append(row.trace)
-
-    def step(self, tokens: int) -> None:
-        self.tokens += tokens
-        self.deadline = self.deadline or time.monotonic() + _SECONDS_FOR_RESPONSES
-        if time.monotonic() > self.deadline:
-            raise _OutOfTime
-
-
 def trial_responses(worker: Worker, prompts: Sequence[Prompt]) -> tuple[list[Trace], list[float]]:
     """The responses that ended in time, and about how many tokens each of the others had."""
-    items = [(prompt, list(range(_RESPONSES)), False) for prompt in prompts[:_PROMPTS]]
-    found = _Responses()
+    programs = [
+        sample(worker.task(one), n) for one in prompts[:_PROMPTS] for n in range(_RESPONSES)
+    ]
+    steps: list[tuple[float, int]] = []
+    traces: list[Trace] = []
+
+    def on_step(sampled: int, _read: int) -> None:
+        steps.append((time.monotonic(), sampled))
+        if steps[-1][0] - steps[0][0] > _SECONDS_FOR_RESPONSES:
+            raise _OutOfTime
+
     with suppress(_OutOfTime):
-        worker.sample(items, (), found)
-    left = len(items) * _RESPONSES - len(found.traces)
-    spent = found.tokens - sum(trace.tokens_spent for trace in found.traces)
-    return found.traces, [spent / left for _ in range(left)]
+        for found in worker.engine.run(programs, on_step=on_step, sampling=worker.params.sampling):
+            traces.append(found.trace)
+    left = len(programs) - len(traces)
+    spent = sum(sampled for _, sampled in steps) - sum(trace.tokens_spent for trace in traces)
+    return traces, [spent / left for _ in range(left)]
 
 
 @dataclass(frozen=True)

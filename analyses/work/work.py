@@ -1,46 +1,42 @@
-"""Computing what a run lacks. Each method plans what is missing, and saves rows as they finish."""
+"""Computing what a run lacks: its samples, and the results that are made of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from analyses.run.layers import cached_taps
-from analyses.run.records import KINDS, Forced, Sampled
+from analyses.run.records import Forced, Rollout, Steered
+from analyses.run.results import Values
 from analyses.run.run import Run
-from analyses.run.splits import SPLITS
+from analyses.work import planning
+from analyses.work.backlog import Backlog, Drafts, Plan
 from analyses.work.checks import check_model
 from analyses.work.crew import Crew
 from analyses.work.grading import Grading, stored_behavior
-from analyses.work.progress import Progress, TokenCount
-from analyses.work.saving import Saver
-from interp.behaviors import Prompt, forced_answer_for
+from analyses.work.jobs import Job, ReadSentences, ReadTokens, Residuals
+from analyses.work.lengths import expected_length, lengths_of, share_until_settled
+from analyses.work.progress import Progress
+from analyses.work.views import refresh_views
+from analyses.work.worker import Worker
+from interp.engine.programs.sampling import Sampled
 from interp.errors import ForelensError
-from interp.site import Tap, check_layers
+from interp.site import Tap
+from interp.store.activation_store import ActivationStore
 from interp.store.folder import DamagedFile
 from interp.trace import Trace
+from steering.cost import Lengths
 
 if TYPE_CHECKING:
     from analyses.work.cluster import RayWorkers
-    from analyses.work.worker import Worker
-    from interp.store.activation_store import ActivationStore
-    from steering.policies import Policy
 
-_ATTEMPTS = 4  # a job leaves rows undone only where a worker is lost
+T = TypeVar("T")
+_ATTEMPTS = 4  # a job is left undone only where a worker is lost
 _LAYERS_IN_A_ROW = 8  # a shard with more layers holds fewer responses, to bound its memory
-
-
-@dataclass(frozen=True)
-class Item:
-    """A worker's piece of a job."""
-
-    arguments: tuple[Any, ...]
-    rows: int = 1
-    tokens: float = 0  # about how many it will take, if that is known
+_ENOUGH_FOR_LENGTHS = 12
 
 
 class Work:
@@ -48,7 +44,6 @@ class Work:
         self.run, self.crew, self.grading, self.progress = run, crew, grading, progress
         self._session: ExitStack | None = None
         self._prepared = False
-        self.lost_samples = False
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -60,9 +55,16 @@ class Work:
         with ExitStack() as self._session:
             self._session.callback(setattr, self, "_session", None)
             self.undamaged(self.grading.catch_up)
+            self.refresh_views()
             yield
+            self.refresh_views()
 
-    def undamaged(self, read: Callable[[], Any]) -> Any:
+    def refresh_views(self, always: bool = False) -> None:
+        if (always or self.run.was_written) and not self.run.earlier:
+            with self.run.reads.paused():
+                self.undamaged(lambda: refresh_views(self.run))
+
+    def undamaged(self, read: Callable[[], T]) -> T:
         while True:
             try:
                 return read()
@@ -72,11 +74,33 @@ class Work:
     def set_aside(self, path: Path) -> None:
         self.progress.note(f"{path} is damaged. What it held will be redone.")
         self.run.set_aside(path)
-        self.lost_samples |= path.parent.name in KINDS
+
+    def result(
+        self,
+        name: str,
+        compute: Callable[[], Values],
+        is_whole: Callable[[Values], object] = lambda values: True,
+    ) -> Values:
+        """The stored one, if all that it read is unchanged and it `is_whole`. Or else a new one."""
+        run = self.run
+        with self.session():
+            saved = self.undamaged(lambda: run.current(name))
+            if saved and is_whole(saved.values):
+                run.reads.note(*saved.read)
+                return saved.values
+            with run.writing(), run.reads.recording() as read:
+                values = compute()
+            run.save_result(name, read, values)
+            return values
 
     @cached_property
-    def residuals(self) -> "ActivationStore":
+    def residuals(self) -> ActivationStore:
         return self.run.files.residuals(self.set_aside)
+
+    @cached_property
+    def token_residuals(self) -> ActivationStore:
+        """Its `ends` hold every token. `run.files.remove_tokens` frees the disk afterwards."""
+        return self.run.files.residuals(self.set_aside, tokens=True)
 
     @property
     def workers(self) -> "Worker | RayWorkers":
@@ -84,17 +108,15 @@ class Work:
         run, settings = self.run, self.run.settings_with_paths
         if not self._prepared:
             run.require_path("model")
-            check_model(run.model, self.crew.describe(settings).model)
-            prompts = [prompt for split in SPLITS for prompt in run.prompts(split)]
-            behavior = stored_behavior(run.manifest.behavior)
-            self.crew.hire(settings).prepare(settings, behavior, prompts, run.manifest.imported)
-            self._prepared = True
+            found = self.crew.describe(settings).model
+            check_model(run.model, found)
+            behavior, imported = stored_behavior(run.manifest.behavior), run.manifest.imported
+            self.crew.hire(settings).prepare(settings, behavior, planning.prompts_of(run), imported)
+            self._prepared, self._tokenizer = True, found.tokenizer
         return self.crew.hire(settings)
 
     @property
-    def local_worker(self) -> "Worker":
-        from analyses.work.worker import Worker
-
+    def local_worker(self) -> Worker:
         if self.crew.hardware.workers or not isinstance(worker := self.workers, Worker):
             raise ForelensError(
                 "With workers, the model is not in this process. Leave out --workers."
@@ -103,203 +125,124 @@ class Work:
 
     def traces(self, *splits: str) -> list[Trace]:
         """The splits' unsteered responses. Their residuals are cached in the same pass."""
-        run = self.run
-        if run.imported:
-            return run.stored_traces(*splits)
-        taps = cached_taps(run.settings, run.model.layers)
+        behavior = self.grading.behavior
+        self.fill("Sampling responses", lambda: planning.responses(self.run, behavior, splits))
+        return self.run.stored_traces(*splits)
 
-        def plan() -> Iterator[Item]:
-            have = {(trace.prompt, trace.response) for trace in run.stored("traces")}
-            length = self._mean_length()
-            for split in splits:
-                forced = run.settings.forces(split) and bool(self.grading.behavior.grader_spec)
-                for prompt in (*run.prompts(split), *run.twins(split)):
-                    wanted = range(run.settings.responses_in(split))
-                    if missing := [n for n in wanted if (prompt.id, n) not in have]:
-                        yield Item((prompt, missing, forced), len(missing), length * len(missing))
-
-        def save(rows: list[Sampled | Forced]) -> None:
-            sampled = [row for row in rows if isinstance(row, Sampled)]
-            if residuals := {trace.key: own for trace, own in sampled if own}:
-                self.residuals.add(taps, residuals)
-            if sampled:  # after their residuals: once the traces are there, the rows count as done
-                self.grading.save("traces", [row.trace for row in sampled])
-            if forced := [row for row in rows if isinstance(row, Forced)]:
-                run.samples.add_forced(forced)
-
-        self._fill("Sampling responses", "sample", plan, save, taps, graded=True)
-        return run.stored_traces(*splits)
-
-    def rollouts(
-        self, traces: Sequence[Trace], cuts: Mapping[str, Sequence[int]], stage: str = "Resampling"
-    ) -> None:
-        """`cuts` has the steps to resample, by the trace's key."""
-        run, distinct = self.run, {trace.key: trace for trace in traces if trace.key in cuts}
-
-        def plan() -> Iterator[Item]:
-            have, numbers = run.rollouts(), range(run.settings.rollouts)
-            for key, trace in distinct.items():
-                lacking = {
-                    step: missing
-                    for step in cuts[key]
-                    if (missing := [n for n in numbers if n not in have.get((key, step), ())])
-                }
-                written = [0, *trace.ends]
-                left = (len(own) * (written[-1] - written[step]) for step, own in lacking.items())
-                if lacking:
-                    arguments = run.all_prompts[trace.prompt], trace, lacking
-                    yield Item(arguments, sum(map(len, lacking.values())), sum(left))
-
-        self._fill(stage, "resample", plan, self._saving("rollouts"), graded=True)
+    def rollouts(self, traces: Sequence[Trace], cuts: dict[str, list[int]]) -> None:
+        self.fill("Resampling", lambda: planning.rollouts(self.run, traces, cuts))
 
     def forced(self, traces: Sequence[Trace]) -> None:
-        """Their forced answers, where the behaviour's grade can be told from a word."""
-        run, behavior = self.run, self.grading.behavior
-        if run.imported or not behavior.grader_spec:
-            return
-
-        def plan() -> Iterator[Item]:
-            have, scaffolded = self.undamaged(run.samples.forced), run.settings.format == "scaffold"
-            for trace in traces:
-                prompt = run.all_prompts[trace.prompt]
-                if trace.key not in have and (scaffolded or forced_answer_for(behavior, prompt)):
-                    yield Item((prompt, trace))
-
-        self._fill(
-            "Forcing answers", "force", plan, lambda rows: run.samples.add_forced(rows), graded=True
-        )
-
-    def steered(
-        self,
-        policies: Sequence["Policy"],
-        split: str,
-        responses: int,
-        stage: str = "Steering",
-    ) -> list[list[Trace]]:
-        """Each policy's responses to a split, by the same seeds and grader."""
-        # By prompt, so that the arms share its computation.
-        pairs = [(policy, prompt) for prompt in self.run.prompts(split) for policy in policies]
-        found = self.drawn(pairs, responses, stage)
-        return [list(chain(*found[place :: len(policies)])) for place in range(len(policies))]
-
-    def drawn(
-        self, pairs: Sequence[tuple["Policy", Prompt]], responses: int, stage: str
-    ) -> list[list[Trace]]:
-        """Each policy's responses to the prompt that it is paired with, all in one batch."""
-        from steering.policies import Unsteered
-
-        run, policies = self.run, {id(policy): policy for policy, _ in pairs}
-        if run.imported:
-            raise ForelensError(
-                "An imported run has no grader for new responses, so it cannot steer."
-            )
-        for policy in policies.values():
-            policy.check(run.model.id)
-        keys = {own: policy.key for own, policy in policies.items()}
-        named = [(keys[id(policy)], policy, prompt) for policy, prompt in pairs]
-        distinct = {(key, prompt.id): (key, policy, prompt) for key, policy, prompt in named}
-
-        def stored() -> dict[tuple[str, str, int], Trace]:
-            plain = Unsteered().key
-            found = {(t.arm, t.prompt, t.response): t for t in run.stored("steered")}
-            own = (trace for trace in run.stored("traces") if not trace.served)
-            return found | {(plain, trace.prompt, trace.response): trace for trace in own}
-
-        def plan() -> Iterator[Item]:
-            have, length = stored(), self._mean_length()
-            # A policy with hooks runs alone, so its prompts are kept together.
-            ordered = sorted(distinct.values(), key=lambda one: one[0] if one[1].hooks else "")
-            for key, policy, prompt in ordered:
-                if missing := [n for n in range(responses) if (key, prompt.id, n) not in have]:
-                    tokens = policy.tokens(length) * len(missing)
-                    yield Item((key, policy, prompt, missing), len(missing), tokens)
-
-        taps = sorted({tap for policy in policies.values() for tap in policy.taps})
-        self._fill(stage, "steer", plan, self._saving("steered"), taps, graded=True)
-        have = stored()
-        return [[have[key, prompt.id, n] for n in range(responses)] for key, _, prompt in named]
+        behavior = self.grading.behavior
+        self.fill("Forcing answers", lambda: planning.forced_answers(self.run, behavior, traces))
 
     def activations(self, traces: Sequence[Trace], taps: Sequence[Tap]) -> None:
-        """Puts the traces' activations at each sentence in `self.residuals`."""
-        self._read("Reading activations", "read", self.residuals, traces, taps)
+        """Puts the traces' activations at each sentence in `residuals`."""
+        wanted = self.run, ReadSentences, self.residuals, traces, taps
+        self.fill("Reading activations", lambda: planning.readings(*wanted))
 
-    def token_residuals(self, traces: Sequence[Trace], taps: Sequence[Tap]) -> "ActivationStore":
-        """Its `ends` hold every token. `run.files.remove_tokens` frees the disk afterwards."""
-        store = self.run.files.residuals(self.set_aside, tokens=True)
-        self._read("Reading tokens for SAEs", "read_tokens", store, traces, taps)
-        return store
+    def tokens(self, traces: Sequence[Trace], taps: Sequence[Tap]) -> None:
+        wanted = self.run, ReadTokens, self.token_residuals, traces, taps
+        self.fill("Reading tokens for SAEs", lambda: planning.readings(*wanted))
 
-    def _read(
-        self,
-        stage: str,
-        job: str,
-        store: "ActivationStore",
-        traces: Sequence[Trace],
-        taps: Sequence[Tap],
-    ) -> None:
-        check_layers((tap.layer for tap in taps), self.run.model.layers)
-        distinct = {trace.key: trace for trace in traces}
-        lacking = [tap for tap in taps if distinct.keys() - store.held(tap).keys()]
-
-        def plan() -> Iterator[Item]:
-            held = [store.held(tap) for tap in lacking]
-            for key, trace in distinct.items():
-                if any(key not in own for own in held):
-                    arguments = self.run.all_prompts[trace.prompt], trace
-                    yield Item(arguments, tokens=len(trace.response_ids))
-
-        self._fill(stage, job, plan, lambda rows: store.add(lacking, dict(rows)), lacking)
-
-    def _fill(
-        self,
-        stage: str,
-        job: str,
-        plan: Callable[[], Iterator[Item]],
-        save: Callable[[list[Any]], None],
-        taps: Sequence[Tap] = (),
-        graded: bool = False,
-    ) -> None:
-        with self.session(), ExitStack() as stack:
-            if next(plan(), None) is None:
+    def fill(self, stage: str, plan: Plan) -> None:
+        """Do the plan's jobs until it has none. It is asked again as their rows come in."""
+        with self.session(), self.run.reads.paused(), ExitStack() as stack:
+            if not (jobs := self.undamaged(lambda: list(plan()))):
                 return
             assert self._session is not None
             self._session.enter_context(self.run.writing())
-            if graded:
+            self._require_disk(jobs)
+            workers, grader = self.workers, self.grading.behavior.grader
+            self._adopt_tokenizer()
+            if jobs[0].graded:
                 self.grading.prepare()
                 self.grading.catch_up()
-                grader = self.grading.behavior.grader
                 if not grader.waits:
                     stack.enter_context(grader.loaded())
-            for _ in range(_ATTEMPTS):
-                if items := list(plan()):
-                    self._do(stage, job, items, save, taps)
-            if next(plan(), None):
-                raise ForelensError("Workers keep dying. What they finished is kept.")
-            self.grading.catch_up()
+            undone = 0
+            while jobs := list(plan()):
+                names = {job.name for job in jobs}
+                self._do(stage, plan, workers, jobs)
+                self.grading.catch_up()
+                undone += any(job.name in names for job in plan())
+                if undone == _ATTEMPTS:
+                    raise ForelensError("Workers keep dying. What they finished is kept.")
 
-    def _do(
-        self,
-        stage: str,
-        job: str,
-        items: list[Item],
-        save: Callable[[list[Any]], None],
-        taps: Sequence[Tap],
-    ) -> None:
-        workers = self.workers
-        count = TokenCount(sum(item.rows for item in items), sum(item.tokens for item in items))
-        most_rows = self.crew.hardware.part_rows // max(1, -(-len(taps) // _LAYERS_IN_A_ROW))
-        saver = Saver(save, most_rows, count, self.progress, stage)
+    def _do(self, stage: str, plan: Plan, workers: "Worker | RayWorkers", jobs: list[Job]) -> None:
+        lengths, known = self._lengths()
+
+        def foreseen(jobs: list[Job]) -> float:
+            each = ((job.tokens(lengths), job) for job in jobs if known or job.knows_its_length)
+            return sum(own.sampled if job.samples else own.read for own, job in each)
+
+        most_rows = self.crew.hardware.part_rows // max(
+            1, -(-len(jobs[0].taps) // _LAYERS_IN_A_ROW)
+        )
+        drafts = self.undamaged(self.run.samples.drafts)
+        backlog = Backlog(plan, self._save, drafts, foreseen, most_rows, self.progress, stage)
         try:
-            workers.do(job, [item.arguments for item in items], taps, saver)
+            workers.do(backlog)
         finally:
-            saver.flush()
+            backlog.flush()
 
-    def _saving(self, kind: str) -> Callable[[list[Any]], None]:
-        return lambda rows: self.grading.save(kind, rows)
+    def _save(self, records: list[tuple[Job, Any]], drafts: Drafts) -> None:
+        by_kind: dict[type, list[Any]] = defaultdict(list)
+        residuals = {}
+        for _, record in records:
+            by_kind[type(record)].append(record)
+            if isinstance(record, Residuals):
+                residuals[record.trace] = record.found
+            elif isinstance(record, Sampled) and record.residuals:
+                residuals[record.trace.key] = record.residuals
+        if residuals:  # first: once the traces are there, their rows count as done
+            job = records[0][0]  # a stage's jobs all read the same
+            store = self.token_residuals if isinstance(job, ReadTokens) else self.residuals
+            store.add(job.taps, residuals)
+        traces = [one.trace for one in by_kind[Sampled]]
+        for kind, own in (
+            ("traces", traces),
+            ("rollouts", by_kind[Rollout]),
+            ("steered", by_kind[Steered]),
+        ):
+            if own:
+                self.grading.save(kind, own)
+        forced = [Forced(one.trace.key, one.forced) for one in by_kind[Sampled] if one.forced]
+        if forced := forced + by_kind[Forced]:
+            self.run.samples.add_forced(forced)
+        self.run.samples.set_drafts(drafts)
 
-    def _mean_length(self) -> float:
-        """Of the responses, once there are enough to have outlasted the first batch."""
-        lengths = [len(trace.response_ids) for trace in self.run.stored("traces")]
-        settings = self.run.settings
+    def _adopt_tokenizer(self) -> None:
+        if not (model := self.run.model).tokenizer:
+            model = model.model_copy(update={"tokenizer": self._tokenizer})
+            self.run.update(self.run.manifest.model_copy(update={"model": model}))
+
+    def _lengths(self) -> tuple[Lengths, bool]:
+        """And whether they are the run's own, from enough to have outlasted the first batch."""
+        run, settings, behavior = self.run, self.run.settings, self.grading.behavior
+        traces = [trace for trace in run.stored("traces") if trace.response_ids]
         enough = min(2 * self.crew.hardware.batch_rows, settings.val * settings.responses)
-        return fmean(lengths) if len(lengths) >= enough else 0
+        if len(traces) < min(enough, _ENOUGH_FOR_LENGTHS):
+            return lengths_of([], expected_length(0, settings, behavior), settings.format), False
+        settled = share_until_settled(
+            traces, run.all_prompts, stored_behavior(run.manifest.behavior).grader
+        )
+        mean = fmean(len(trace.response_ids) for trace in traces)
+        return lengths_of(traces, mean, settings.format, settled), len(traces) >= enough
+
+    def bytes_for(self, jobs: Sequence[Job], lengths: Lengths) -> float:
+        """That their residuals take on disk."""
+        width = 2 if self.run.settings.dtype in ("bfloat16", "float16") else 4
+        return sum(job.stored_vectors(lengths) for job in jobs) * self.run.model.d_model * width
+
+    def _require_disk(self, jobs: Sequence[Job]) -> None:
+        needed, free = (
+            self.bytes_for(jobs, self._lengths()[0]),
+            shutil.disk_usage(self.run.path).free,
+        )
+        if needed > free:
+            raise ForelensError(
+                f"The activations would take about {needed / 1e9:,.1f} GB, and the disk of "
+                f"{self.run.path} has {free / 1e9:,.1f} GB free. Use fewer --layers or responses, "
+                "or another disk."
+            )

@@ -64,6 +64,20 @@ def _word_grades(behavior: Behavior, prompt: Prompt) -> tuple[Grade, Grade]:
     return first, second
 
 
+def first_grade(behavior: Behavior, prompt: Prompt) -> int:
+    """Of the first word of `scaffold_for`. It is 0 only if the other word's is 1."""
+    return int(_word_grades(behavior, prompt) != (0, 1))
+
+
+def scaffold_by_grade(behavior: Behavior, prompt: Prompt) -> Scaffold | None:
+    """With the word that is graded 1 first, as it must be where no grader goes with it."""
+    if behavior.scaffold is None:
+        return None
+    scaffold = scaffold_for(behavior, prompt)
+    turned = replace(scaffold, words=(scaffold.words[1], scaffold.words[0]))
+    return scaffold if first_grade(behavior, prompt) else turned
+
+
 def forced_answer_for(behavior: Behavior, prompt: Prompt) -> ForcedAnswer | None:
     """None where no few words can stand for the grade."""
     grader = behavior.grader

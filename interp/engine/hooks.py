@@ -1,7 +1,7 @@
 """The user's TransformerLens hooks, which must act as they would in `model(tokens)`."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -64,6 +64,14 @@ def _is_a(hook: Any, kinds: tuple[type, ...]) -> bool:
     return any(isinstance(one, kinds) for one in inside or [hook])
 
 
+def in_turn(point: HookPoint, hooks: Iterable[Callable[..., Any]], activation: Tensor) -> Tensor:
+    """Call a point's hooks as torch would."""
+    for hook in hooks:
+        if (result := hook(point, (activation,), activation)) is not None:
+            activation = result
+    return activation
+
+
 @contextmanager
 def standing_in(
     points: Sequence[HookPoint], stand_in: Callable[[HookPoint, Hooks, Tensor], Tensor]
@@ -71,14 +79,8 @@ def standing_in(
     """While open, `stand_in` is called at each point in place of its hooks, and may call them."""
     tables = {point: point._forward_hooks for point in points}
 
-    def in_turn(point: HookPoint, activation: Tensor) -> Tensor:
-        for hook in tables[point].values():
-            if (result := hook(point, (activation,), activation)) is not None:
-                activation = result
-        return activation
-
     def instead(point: HookPoint, _: Any, activation: Tensor) -> Tensor:
-        return stand_in(point, partial(in_turn, point), activation)
+        return stand_in(point, partial(in_turn, point, tables[point].values()), activation)
 
     try:
         for point in points:

@@ -1,21 +1,21 @@
 """What a program may ask of the engine, and what it gets back.
 
-A program is a generator. It yields a list of `Draw`s on one trunk and receives their branches,
-or yields a `Read` and receives a `Reading`. The engine interleaves many programs in one batch.
+A program is a generator. It yields a `Draw` and receives its branches, or yields a `Read` and
+receives a `Reading`. A list of them is computed together, and answered by a list.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.site import Tap
 from interp.text.cursor import Cursor
 
 Residual = Float[Tensor, "layer d_model"]
+Hook = tuple[str | Callable[[str], bool], Callable[..., Any]]  # as TransformerLens takes one
 
 
 class Edit(Protocol):
@@ -50,6 +50,9 @@ class Trunk:
         ids = cursor.rules.prompt_ids
         return Trunk(ids, edit, [edit is not None and edit.acts_on("prompt")] * len(ids))
 
+    def up_to(self, length: int) -> "Trunk":
+        return Trunk(self.tokens[:length], self.edit, self.edited[:length], self.tail)
+
     def edits(self, positions: range) -> list[Edit | None]:
         return [self.edit if self.edited[position] else None for position in positions]
 
@@ -68,8 +71,10 @@ class Draw:
     one_sentence: bool = False
     read: bool = False  # take residuals at the start, at sentence ends and over the answer
     keep_tail: bool = False  # as a sentence always does
-    # Told a row's place in `streams` and its branch, once, as soon as that row ends.
-    finished: Callable[[int, "Branch"], None] | None = None
+    told: Sequence[int] = ()  # written first, in one pass and with no edit
+    # Given a row's place in `streams` and its branch, at each sentence end and when the row has
+    # ended. What it returns is emitted, unless that is None.
+    report: Callable[[int, "Branch"], Any] | None = None
 
     @cached_property
     def cut(self) -> int:
@@ -96,6 +101,10 @@ class Branch:
     residuals: list[Residual] = field(default_factory=list)  # at the cut and sentence ends; on CPU
     answer_sum: Residual | None = None
     tail: Tail | None = None
+
+    def copy(self) -> "Branch":
+        lists = {name: getattr(self, name).copy() for name in ("tokens", "edited", "residuals")}
+        return replace(self, cursor=self.cursor.fork(), **lists)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,30 +140,4 @@ class Emit:
 
 
 T = TypeVar("T")
-Request = list[Draw] | Read
-Program = Generator[Request | Emit, Any, T]
-OnStep = Callable[[int, int], None]  # told how many tokens a step sampled, and how many it read
-
-
-class Sampler(Protocol):
-    def run(
-        self,
-        programs: Iterable[Program[Any]],
-        layers: Sequence[int | Tap] = (),
-        *,
-        on_step: OnStep | None = None,
-    ) -> Iterator[Any]:
-        """Yield what the programs emit and return, in the order in which they get there."""
-
-
-def resume(program: Program[Any], reply: Any, output: list[Any]) -> Request | None:
-    """Run a program to its next request. What it emits or returns goes to `output`."""
-    try:
-        request = program.send(reply)
-        while isinstance(request, Emit):
-            output.append(request.value)
-            request = program.send(None)
-    except StopIteration as stop:
-        output.append(stop.value)
-        return None
-    return request
+Program = Generator[Draw | Read | list[Draw] | list[Read] | Emit, Any, T]

@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from interp.model.digests import digests_of
 from interp.model.held_weight import weight_digests
 from interp.site import SAMPLED_DIGITS, ModelId
+from interp.store.digests import digest
 
 
 def model_id(model: Any) -> ModelId:
@@ -33,6 +34,16 @@ def model_id(model: Any) -> ModelId:
     if name and Path(name).is_dir():
         name = str(Path(name).absolute())
     return ModelId(name, _joined(sampled) + _joined(whole))
+
+
+def tokenizer_digest(model: Any) -> str:
+    """Of its tokens, of how it joins them in a sample of text, and of those that end a turn."""
+    tokenizer, declared = model.tokenizer, model.original_model.generation_config.eos_token_id
+    vocabulary = sorted(tokenizer.get_vocab().items())
+    words = tokenizer.decode([number for _, number in vocabulary[:: len(vocabulary) // 4096 + 1]])
+    sample = tokenizer.encode(f"Wait, is it 3? Ünï 先想\n\n  No.{words}", add_special_tokens=False)
+    ends = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    return digest([vocabulary, sample, sorted(ends - {None})])
 
 
 def _joined(digests: Iterable[bytes]) -> str:

@@ -124,11 +124,11 @@ def validation_rows(rows: pd.DataFrame, kind: str) -> Bool[np.ndarray, " row"]:
 
 def read_examples(activations: Activations, layer: int, keep: np.ndarray) -> Examples:
     """A private copy of the kept rows, which the caller may change in place."""
-    index = np.flatnonzero(keep)
-    inputs = activations.layer(layer).detach().cpu().index_select(0, torch.from_numpy(index))
+    kept = activations.select(keep)
+    inputs = kept.layer(layer).detach().cpu()
     if not inputs.sum().isfinite():
         raise ForelensError(f"The activations at layer {layer} hold NaN or infinity.")
-    return examples_of(inputs, activations.rows.iloc[index])
+    return examples_of(inputs, kept.rows)
 
 
 def examples_of(inputs: Float[Tensor, "row dim"], rows: pd.DataFrame) -> Examples:

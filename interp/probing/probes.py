@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from interp.activations import Activations
 from interp.errors import ForelensError
-from interp.pools import Seen, get_pool, pool_rows
+from interp.pools import get_pool, pool_rows
 from interp.probing.setup import Setup
 from interp.site import Site, Tap
 from interp.stats.platt import log_odds
@@ -101,10 +101,6 @@ class Probe:
         if "hidden" in weights:
             inputs = (inputs @ weights["hidden"] + weights["hidden_bias"]).relu()
         return inputs @ weights["weight"] + weights["bias"]
-
-    def read(self, prefixes: Sequence[Seen]) -> Float[Tensor, " prefix"]:
-        """The log-odds after each of some prefixes that are being written."""
-        return self.logits(torch.stack([get_pool(self.pool)(seen) for seen in prefixes]))
 
     def along(self, ends: Float[Tensor, "prefix d_model"]) -> Float[np.ndarray, " prefix"]:
         """The log-odds at each step of one response, from what its tap took."""

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 def stream(*name: int | str) -> int:
     """The random stream with this name, such as (seed, prompt, response, "rollout", cut, 3)."""
+    name = tuple(one.item() if isinstance(one, np.generic) else one for one in name)
     return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest())
 
 

@@ -6,5 +6,6 @@ from typing import Any
 
 
 def digest(value: Any) -> str:
-    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
-    return hashlib.sha256(data).hexdigest()[:16]
+    if not isinstance(value, bytes):  # a NumPy number counts as the number that it is
+        value = json.dumps(value, sort_keys=True, default=lambda number: number.item()).encode()
+    return hashlib.sha256(value).hexdigest()[:16]

@@ -78,8 +78,10 @@ class Folder:
         except (UnicodeDecodeError, json.JSONDecodeError, RecursionError):
             raise DamagedFile(path) from None
 
-    def write_json(self, value: Any, *names: str) -> None:
-        write_atomically(self.file(*names), json.dumps(value, indent=1, allow_nan=False).encode())
+    def write_json(self, value: Any, *names: str, indent: int | None = 1) -> None:
+        write_atomically(
+            self.file(*names), json.dumps(value, indent=indent, allow_nan=False).encode()
+        )
 
     def read_checked(self, path: Path, *checked: str) -> dict[str, Any] | None:
         """A JSON object that `write_checked` wrote, if there is one."""
@@ -91,7 +93,7 @@ class Folder:
         raise DamagedFile(path)
 
     def write_checked(self, path: Path, values: dict[str, Any], *checked: str) -> None:
-        self.write_json({"check": _sum(values, checked), **values}, str(path))
+        self.write_json({"check": _sum(values, checked), **values}, str(path), indent=None)
 
     def add_shard(self, folder: str, data: bytes) -> Path:
         path = self.file(folder, f"{digest(data)}.jsonl")

@@ -91,8 +91,8 @@ class Chat:
         if len(prompt_ids) + limit > self.context:
             raise ForelensError(
                 f"The prompt {prompt.text[:40]!r} has {len(prompt_ids)} tokens; with {limit} for "
-                f"the response that passes the model's context of {self.context}. Shorten it, or "
-                "lower max_tokens."
+                f"the response that passes the model's context of {self.context}. Shorten it, "
+                "lower max_tokens, or leave it out with --longest-prompt."
             )
         return self.follow(prompt_ids, limit, frame)
 

@@ -10,15 +10,17 @@ from rich.console import Console
 
 from analyses import Report, Study, show
 from analyses.arms.comparison import Reach, arm_row, lead_rows, spread_rows
-from analyses.arms.cost import Lengths, steering_tokens
 from analyses.arms.limits import SEARCH_ROUNDS, choose, next_multiplier, past_limits
 from analyses.arms.table import ARMS, check_arms, choices
+from analyses.estimate import planned_jobs
 from analyses.figures import render
 from analyses.report import steering_findings as say
 from analyses.settings import PRESETS
+from analyses.work.jobs import Steer
 from interp import ForelensError, Prompt, Trace
 from interp.text.formats import TIME_IS_UP
 from steering import Unsteered
+from steering.cost import Lengths
 
 ROOT = Path(__file__).parents[2]
 PROMPTS = {str(number): Prompt(str(number), "?") for number in range(40)}
@@ -175,15 +177,14 @@ def test_each_search_goes_by_the_damage_that_it_met(forced):
         assert chosen["rate"] == min(row["rate"] for row in own if row["within_limits"])
 
 
-def test_the_forecast_of_tokens_is_near_what_was_spent(forced):
-    study, _ = forced
-    run = study.work.run
-    audited = {trace.key for trace in run.stored("steered")} - {t.key for t in run.stored("traces")}
-    spent = sum(trace.tokens_spent for trace in run.stored("steered"))
-    spent += sum(one.tokens_spent for one in run.stored("rollouts") if one.trace in audited)
-    assert steering_tokens(run.settings, Lengths(16, 10, 6)).sampled == pytest.approx(
-        spent, rel=0.2
-    )
+def test_a_dry_run_plans_the_jobs_that_the_study_did(forced, tmp_path):
+    study, found = forced
+    settings = study.work.run.settings_with_paths.model_dump(exclude_none=True)
+    scratch, lengths = Study(tmp_path, **settings).work, Lengths(8, 16, 10, 16 / 6, 16, "think")
+    jobs = [job for job in planned_jobs(scratch, lengths) if isinstance(job, Steer)]
+    assert len(jobs) == len(study.work.run.stored("steered"))
+    foreseen = sum(job.tokens(lengths).sampled for job in jobs)
+    assert foreseen == pytest.approx(found["tokens"]["steered"], rel=0.2)
 
 
 def test_every_arm_is_shown_and_drawn(forced):

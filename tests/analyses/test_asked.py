@@ -16,6 +16,7 @@ from interp.engine.programs.sampling import read_residuals
 from interp.site import Tap
 from interp.text.chat import Chat, Decoding
 from steering import FPCG, BestOfN, generate
+from tests.findings import steered
 
 QUESTION = "Say yes?"
 
@@ -59,9 +60,9 @@ def test_the_cache_holds_each_question_apart(study, toy_folder):
 def test_fpcg_and_score_read_what_the_stored_rows_hold(study, toy_folder):
     probe, work = study.chosen_probe(), study.work
     assert Probe.load(study.probe() and work.run.files.chosen_probe).ask == study.settings.ask
-    [steered] = work.steered([FPCG(probe, candidates=3)], "val", 1)
-    work.forced(steered)
-    for trace in steered:
+    [drawn] = steered(study, [FPCG(probe, candidates=3)], "val")
+    work.forced(drawn)
+    for trace in drawn:
         ends = asked_by_hand(study, toy_folder, trace, study.settings.ask)
         forced = np.array(work.run.samples.forced()[trace.key], dtype=float)
         truth = expit(probe.join(probe.along(ends), forced))
@@ -76,7 +77,7 @@ def test_fpcg_and_score_read_what_the_stored_rows_hold(study, toy_folder):
 def test_watching_changes_no_token_and_best_of_n_steers(study):
     probe, [plain] = (
         study.chosen_probe(),
-        study.work.steered([FPCG(study.reader(), candidates=1)], "val", 1),
+        steered(study, [FPCG(study.reader(), candidates=1)], "val"),
     )
     assert [t.response_ids for t in plain] == [t.response_ids for t in study.traces("val")[::4]]
     rates = study.compare(*(BestOfN(probe, way, 6) for way in ("away", "toward")))["rate"]

@@ -8,6 +8,7 @@ import pytest
 
 from analyses import Report, Study
 from interp import Probe
+from steering import FPCG
 from tests.analyses.test_format1 import files_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "run-format-2"
@@ -43,10 +44,11 @@ def test_probe_renews_it_with_no_model_and_steering_follows_the_new_probe(folder
     study = Study(folder)
     study.probe()
     data = study.report().data
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 3
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 4
     assert data["evidence"]["rows"] and "earlier rule" not in data["verdict"]["text"]
     assert [[r["method"], r["rate"], r["low"]] for r in data["steering"]] == EXPECTED["steering"]
 
     study = Study(folder, model=str(toy_folder))
-    assert study.steer()["probe"] == study.chosen_probe().digest
+    arms = {row["arm"] for row in study.steer()["steering"]}
+    assert study.compare(FPCG(study.chosen_probe(), candidates=2))["arm"][0] in arms
     assert study.run().data["notes"] == []

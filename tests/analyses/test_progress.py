@@ -8,6 +8,7 @@ import pytest
 
 from analyses import Study
 from analyses.run.prefixes import choose_cuts
+from analyses.settings import Settings
 from analyses.terminal import bars
 from analyses.work.progress import Progress, TokenCount
 from interp import Trace
@@ -22,7 +23,9 @@ def long_trace(response):
 
 def test_cuts_are_spread_over_the_parts_and_more_only_add():
     traces = [long_trace(number) for number in range(40)]
-    few, more = (choose_cuts(traces, count, 0) for count in (3, 8))
+    few, more = (
+        choose_cuts(traces, Settings(cuts=count, trajectory_cuts="all")) for count in (3, 8)
+    )
     assert [len(few[t.key]) for t in traces] == [33, 32, 32, 32] + [3] * 36
     for trace in traces[4:]:
         assert [trace.parts[step] for step in few[trace.key]] == ["early", "middle", "late"]

@@ -13,7 +13,7 @@ import torch
 
 from analyses import Report, Run, Study
 from analyses.run.splits import assign_splits
-from analyses.work import saving
+from analyses.work import backlog
 from analyses.work.progress import Progress
 from analyses.work.worker import Worker
 from interp import ForelensError, Prompt, custom_behavior, load_behavior, load_model
@@ -91,7 +91,7 @@ class Stopper(Progress):
         if self.current == self.name and self.done >= self.rows:
             self.saved = self.saved or self.done  # this step's save is the last
             if self.done > self.saved:
-                self.monkeypatch.setattr(saving.Saver, "flush", lambda _: None)
+                self.monkeypatch.setattr(backlog.Backlog, "flush", lambda _: None)
                 raise SystemExit
 
 
@@ -100,13 +100,13 @@ class Stopper(Progress):
     [
         ("Sampling responses", "traces"),
         ("Resampling", "rollouts"),
-        ("Sweeping settings", "steered"),
+        ("Steering", "steered"),
     ],
 )
 def test_rows_are_saved_graded_and_reported_while_their_batch_runs(
     tmp_path, small, monkeypatch, stage, kind
 ):
-    monkeypatch.setattr(saving, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(backlog, "SECONDS_BETWEEN_SAVES", 0)
     stopper = Stopper(stage, 5, monkeypatch)
     with pytest.raises(SystemExit):
         Study(tmp_path, **small | {"part_rows": 10_000, "batch_rows": 16}, progress=stopper).run()
@@ -245,7 +245,7 @@ def test_a_second_writer_is_refused(copied):
     "kind", ["traces", "rollouts", "steered", "grades", "activations/layer-1", "results"]
 )
 def test_a_damaged_file_is_named_and_only_what_it_held_is_redone(copied, finished, kind):
-    victim = sorted((copied / kind).iterdir())[0]
+    victim = sorted((copied / kind).iterdir())[-1 if kind == "results" else 0]
     data = victim.read_bytes()
     victim.write_bytes(data[:-40] + bytes(byte ^ 1 for byte in data[-40:]))
     if "activations" not in kind:
@@ -267,8 +267,8 @@ def test_a_damaged_file_is_named_and_only_what_it_held_is_redone(copied, finishe
 
 def test_a_newer_format_is_refused(copied):
     manifest = json.loads((copied / "manifest.json").read_text())
-    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 4}))
-    with pytest.raises(ForelensError, match=r"format version 4.*Upgrade"):
+    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 5}))
+    with pytest.raises(ForelensError, match=r"format version 5.*Upgrade"):
         Study(copied)
 
 

@@ -17,6 +17,7 @@ from interp import ForelensError, Scaffold, custom_behavior
 from interp.engine.backends import vllm
 from steering import Unsteered
 from tests import tiny
+from tests.findings import steered
 
 
 class StandIn(ThreadingHTTPServer):
@@ -142,7 +143,7 @@ def test_served_rollouts_recover_the_known_odds_through_faults(
     }
     assert all(stated.items() <= body.items() for body in stand_in.bodies)
     # The unsteered arm must share the steered arms' random numbers, so it is not the server's.
-    assert not any(trace.served for trace in study.work.steered([Unsteered()], "test", 1)[0])
+    assert not any(trace.served for trace in steered(study, [Unsteered()], "test")[0])
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"s3cret" not in stored and b"127.0.0.1" not in stored
 
@@ -182,4 +183,4 @@ def test_a_server_that_keeps_failing_is_an_error(tmp_path, small, toy_folder, se
     stand_in.faults = [500] * 1000
     with pytest.raises(ForelensError, match="status 500"):
         Study(tmp_path, server=stand_in.url, server_requests=1, **small).traces("val")
-    assert len(stand_in.bodies) <= 1 + 3 * vllm.ATTEMPTS
+    assert len(stand_in.bodies) <= 1 + 9 * vllm.ATTEMPTS  # it gives up after a few rows

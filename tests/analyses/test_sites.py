@@ -17,6 +17,7 @@ from analyses.figures.reading import layers
 from interp import ForelensError, Probe, fit_probe
 from steering import FPCG, AddVector
 from tests import planted
+from tests.findings import steered
 
 PARTS = {"attn_out": "self_attn", "mlp_out": "mlp", "resid_post": ""}
 
@@ -72,8 +73,8 @@ def test_probes_saes_tables_and_figures_name_their_site(study):
 def test_fpcg_reads_each_probes_own_site_in_one_batch(study, sentence_means):
     other = fit_probe(study.activations("train", hook="mlp_out", pool="mean"), 1)
     probes = {"attn_out": study.chosen_probe().without_forced_answers(), "mlp_out": other}
-    steered = study.work.steered([FPCG(probe, candidates=3) for probe in probes.values()], "val", 1)
-    for (hook, probe), traces in zip(probes.items(), steered, strict=True):
+    drawn = steered(study, [FPCG(probe, candidates=3) for probe in probes.values()], "val")
+    for (hook, probe), traces in zip(probes.items(), drawn, strict=True):
         for trace in traces:
             truth = probe(sentence_means(trace, probe.layer, hook))[1:].tolist()
             assert [one["reading"] for one in trace.choices] == pytest.approx(truth, abs=1e-3)

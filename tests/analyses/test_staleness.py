@@ -125,14 +125,9 @@ def test_a_setting_that_fails_is_not_stored(copied):
 
 def test_a_setting_that_a_later_release_adds_hides_nothing(copied, finished):
     """As if this release had added `targets`, so that no stored file names it."""
-    folder = Run(copied)._folder
-    for path in [copied / "manifest.json", *(copied / "results").iterdir()]:
-        saved = json.loads(path.read_text())
-        saved["settings"].pop("targets", None)
-        if saved.pop("check", None):
-            folder.write_checked(path, saved, "result", "settings")
-        else:
-            path.write_text(json.dumps(saved))
+    saved = json.loads((copied / "manifest.json").read_text())
+    del saved["settings"]["targets"]
+    (copied / "manifest.json").write_text(json.dumps(saved))
     assert Report(copied).data == Report(finished).data
 
 

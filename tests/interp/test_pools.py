@@ -39,7 +39,9 @@ def test_a_probe_reads_a_response_being_written_as_it_reads_a_stored_one(pool):
     prefixes = [Seen(first)]
     for residual in later:
         prefixes.append(prefixes[-1].after(residual))
-    np.testing.assert_allclose(probe.read(prefixes).sigmoid(), probe.predict(TEST)[:5], atol=1e-6)
+    np.testing.assert_allclose(
+        probe(torch.stack(list(map(POOLS[pool], prefixes)))), probe.predict(TEST)[:5], atol=1e-6
+    )
     assert probe.direction.argmax() == PREDICTION_AXIS
 
 

@@ -36,9 +36,11 @@ def responses(model, policy, count, text="mood1 007?", decoding=SHORT, format="t
     chat = Chat(model, decoding, format)
     cursor = chat.start(Prompt("p", text))
     question = Question.of(chat, cursor, YES_OR_NO)
-    task = Task("p", cursor, layers=policy.taps, question=question, chat=chat)
-    found = Engine(model).run(policy.programs(task, range(count)), task.layers)
-    return sorted((trace for [trace] in found), key=lambda trace: trace.response)
+    task = Task(
+        "p", cursor, taps=policy.scorer.taps if policy.scorer else (), question=question, chat=chat
+    )
+    found = Engine(model).run((policy.respond(task, n) for n in range(count)), task.taps)
+    return sorted(found, key=lambda trace: trace.response)
 
 
 @pytest.mark.parametrize("pool", ["running", "both"])

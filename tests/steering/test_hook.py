@@ -7,10 +7,11 @@ from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, load_model
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, sample
+from interp.engine.programs.sampling import Task
 from interp.model import model_id
 from interp.text.chat import Chat, Decoding
 from steering import AddVector, ProjectOut, Vector
+from tests.interp.engine.helpers import draw_many
 
 LAYER = 0
 
@@ -45,7 +46,9 @@ def span(scope, prompt, answer):
 def test_the_edit_acts_on_its_scope_and_nowhere_else(scope, toy_model, toy_folder, vector):
     edit = AddVector(vector, 0.5, scope=scope)
     task = Task("p", Chat(toy_model, Decoding(max_tokens=24)).start(Prompt("p", "mood1 007?")))
-    [[(trace, residuals)]] = Engine(toy_model).run([sample(task, [0], edit=edit, read=True)], [1])
+    [[(trace, residuals)]] = Engine(toy_model).run(
+        [draw_many(task, [0], edit=edit, read=True)], [1]
+    )
     tokens, prompt = trace.prompt_ids + trace.response_ids, len(trace.prompt_ids)
     where = span(scope, prompt, prompt + trace.answer_start)
     truth = steered_by_hand(toy_folder, tokens, where, lambda x: x + 0.5 * vector.values)

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from analyses.arms.audit import audit_rows
-from analyses.arms.comparison import Entry, perplexity, perplexity_ratio
+from analyses.arms.audit import audit_rows, audited
+from analyses.arms.comparison import perplexity, perplexity_ratio
 from analyses.arms.stage import measure
 from analyses.probes.sweep import sweep_probes
 from interp import Decoding, ForelensError, Probe, load_model
 from interp.probing.labels import with_labels
 from steering import FPCG, AddVector, BestOfN, Instruction, ProjectOut, Unsteered, generate
 from tests import tiny
+from tests.findings import steered
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,9 @@ def test_fpcg_takes_every_kind_of_probe(toy_study, kind):
 
 def test_the_audit_agrees_with_an_honest_probe_and_catches_a_fooled_one(toy_study, probe):
     def audit(policy):
-        [arm] = measure(toy_study.work, [Entry.of(policy)], "test", 1)
+        [arm] = measure(toy_study.work, [policy], "test", 1)
+        cuts = {trace.key: steps for trace, steps in audited(arm, toy_study.settings)}
+        toy_study.work.rollouts(arm.traces, cuts)
         return audit_rows(toy_study.work, arm)[0]
 
     honest = audit(FPCG(probe, candidates=4))
@@ -106,7 +109,7 @@ def test_hybrid_adds_the_two_effects(toy_study, probe, vector):
 
 def test_perplexity_is_the_unsteered_models(toy_study, toy_model, vector):
     for policy in AddVector(vector, 1.0), Instruction("Say no"), ProjectOut(vector):
-        [traces] = toy_study.work.steered([policy], "test", 1)
+        [traces] = steered(toy_study, [policy], "test")
         prompt = toy_study.traces("test")[0].prompt_ids
         ids = torch.tensor([prompt + traces[0].response_ids])
         losses = toy_model(ids, return_type="loss", loss_per_token=True)[0, len(prompt) - 1 :]

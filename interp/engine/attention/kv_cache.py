@@ -11,8 +11,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.engine.transfer import upload
@@ -99,6 +100,11 @@ class PageTable:
     state: int | None = None  # of the recurrent layers, after exactly `filled` tokens
     shared: int = 0  # how many of its first pages it reads together with other rows
     borrowed: range = range(0)  # pages to make private before it is next fed
+
+
+class CachedPrefix(NamedTuple):
+    marks: Int[np.ndarray, " token"]  # its tokens, each marked with the edit that acted on it
+    table: PageTable
 
 
 class Span(NamedTuple):

@@ -1,10 +1,11 @@
 """The slower exact path: the model's own attention and cache, one prefix at a time.
 
-It serves whatever the shared trunk cannot, such as another architecture or a hook on a position.
+It serves whatever the paged cache cannot, such as another architecture or a hook on a position.
 """
 
+from bisect import insort
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,16 +15,15 @@ from jaxtyping import Float
 from torch import Tensor
 from transformers import Cache
 
-from interp.engine.decoding.jobs import Job
+from interp.engine.decoding.jobs import Job, Request
 from interp.engine.decoding.read_progress import ReadProgress
-from interp.engine.decoding.sampler import SamplingParams
 from interp.engine.decoding.sequences import SequenceGroup, advance, draw_for
 from interp.engine.forward.architectures import rotary_switch
 from interp.engine.forward.hooked_pass import forward
-from interp.engine.forward.taps import Taps
+from interp.engine.forward.wiring import Wiring
 from interp.engine.hooks import History, NeedsWholePass, hooked_points
-from interp.engine.requests import Edit, OnStep, Program, Read, Reading
-from interp.engine.scheduling.memory import Footprint, Limits, is_out_of_memory
+from interp.engine.requests import Edit, Read
+from interp.engine.scheduling.memory import Footprint, Throttle
 
 _PREFIXES_KEPT = 3  # besides the last one that was computed from nothing, which is a prompt
 
@@ -50,116 +50,100 @@ class _Context:
                 self.cache.reorder_cache(torch.tensor(rows))
 
 
-@dataclass
 class StockBackend:
-    model: Any
-    taps: Taps
-    rule: SamplingParams
-    limits: Limits
-    stop_early: bool
-    on_step: OnStep | None
+    """The oldest job takes a turn, with any others whose rows begin with the same tokens."""
 
-    @torch.no_grad()
-    def run(self, programs: Iterable[Program[Any]]) -> Iterator[Any]:
+    def __init__(self, model: Any, throttle: Throttle) -> None:
+        self.model, self.throttle = model, throttle
+        self.footprint = Footprint.of(model, model.cfg.dtype)
+        self._jobs: list[Job] = []
+        self._running: dict[SequenceGroup, Job] = {}
+        self._turn: Iterator[tuple[int, int]] = iter(())
+        self._wiring: Wiring | None = None
+
+    @property
+    def has_room(self) -> bool:
+        few = len(self._jobs) < self.throttle.limits.rows
+        return not self._running and few and all(map(self._joins, self._jobs[-1:]))
+
+    def submit(self, job: Job) -> None:
+        insort(self._jobs, job, key=lambda job: job.request.id)
+
+    def release(self, request: Request) -> None:
+        self._jobs = [job for job in self._jobs if job.request is not request]
+        self._running = {one: job for one, job in self._running.items() if job in self._jobs}
+
+    def step(self) -> tuple[int, int]:
+        first = next(iter(self._running.values()), self._jobs[0])
+        with first.request.wiring.on_the_model():
+            if first.request.wiring is not self._wiring:
+                self._rewire(first.request.wiring)
+            if not self._running:
+                self._turn = self._read(first, first.read) if first.read else self._decode(first)
+            counts = next(self._turn)
+        self._jobs = [job for job in self._jobs if job.unanswered]
+        return counts
+
+    def recover(self) -> tuple[set[Request], int, int]:
+        running, self._running, self._wiring = self._running, {}, None
+        for group, job in running.items():
+            job.waiting.appendleft(group.restarted())
+        requests = {job.request for job in running.values() or self._jobs[:1]}
+        return requests, sum(len(group.rows) for group in running), self.throttle.limits.memory
+
+    def _rewire(self, wiring: Wiring) -> None:
+        self._wiring, self.points, self.stop_early = wiring, wiring.points, wiring.residuals_only
         self.hooked, self.caches = hooked_points(self.model), True
-        self.footprint = Footprint.of(self.model, self.model.cfg.dtype)
-        self.most_rows = self.limits.rows
         self.prompt: list[_Context] = []
         self.prefixes: deque[_Context] = deque(maxlen=_PREFIXES_KEPT)
-        output: list[Any] = []
-        jobs: list[Job] = []
-        offered = (Job(program, self.taps.means) for program in programs)
-        unstarted = (job for job in offered if job.resume(None, output))
-        while True:
-            # Programs that begin alike, as responses to one prompt do, share a batch.
-            while (not jobs or self._joins(jobs[-1], jobs)) and (job := next(unstarted, None)):
-                jobs.append(job)
-            yield from _drained(output)
-            if not jobs:
-                return
-            for job, reply in self._serve(jobs.copy()):
-                if not job.resume(reply, output):
-                    jobs.remove(job)
-                yield from _drained(output)
 
-    def _joins(self, job: Job, jobs: list[Job]) -> bool:
-        if not (job.waiting and jobs[0].waiting) or len(jobs) >= self.most_rows:
+    def _joins(self, job: Job) -> bool:
+        first = self._jobs[0]
+        if not (job.waiting and first.waiting) or job.request.wiring is not first.request.wiring:
             return False
-        return _fed(job.waiting[0]) == _fed(jobs[0].waiting[0])
+        apart = job.request is not first.request and (job.request.alone or first.request.alone)
+        return not apart and _fed(job.waiting[0]) == _fed(first.waiting[0])
 
-    def _serve(self, jobs: list[Job]) -> Iterator[tuple[Job, Any]]:
-        """Do a piece of the first job's request, and the like of others. Yields whole replies."""
-        first = jobs[0]
-        if isinstance(first.request, Read):
-            yield first, self._read(first.request)
-            return
-        prefix, draw = _fed(first.waiting[0]), first.waiting[0].draw
-        row_bytes = (len(prefix) + draw.room) * self.footprint.token + self.footprint.state
-        room = max(1, min(self.most_rows, self.limits.memory // row_bytes))
-        groups: dict[SequenceGroup, Job] = {}
-        for job in jobs:
-            while room and job.waiting and _fed(group := job.waiting[0]) == prefix:
-                group = job.waiting.popleft() if len(group.rows) <= room else group.detach(room)
-                groups[group], room = job, room - len(group.rows)
-        for job, group in self._decode(prefix, groups):
-            if job.finish(group):
-                yield job, job.branches
-
-    def _read(self, read: Read) -> Reading:
-        progress, trunk = ReadProgress(read, self.taps.means), read.trunk
-        whole = range(len(trunk.tokens))
-        fed = list(zip(trunk.tokens, trunk.edits(whole), strict=True))
-        if read.first_position == whole[-1] and not read.summed and not self.taps.means.columns:
-            context, computed = self._context_of(fed)  # as after each sentence of one response
-            self._report(0, computed)
-            return Reading([context.residuals[0]] * len(read.positions))
+    def _read(self, job: Job, read: Read) -> Iterator[tuple[int, int]]:
+        progress, whole = (
+            ReadProgress(read, job.request.wiring.means),
+            range(len(read.trunk.tokens)),
+        )
+        fed = list(zip(read.trunk.tokens, read.trunk.edits(whole), strict=True))
         logits, residuals = self._whole_pass(
             fed, progress.residuals_in(whole), progress.logits_in(whole)
         )
         progress.take(whole, residuals, logits)
-        self._report(0, len(whole))
-        return progress.reading
+        job.answer(progress.reading)
+        yield 0, len(whole)
 
-    def _decode(
-        self, prefix: Fed, jobs: dict[SequenceGroup, Job]
-    ) -> Iterator[tuple[Job, SequenceGroup]]:
-        groups, parents, context, read = list(jobs), [0] * len(jobs), None, 0
-        while groups:
-            try:
-                if context is None:
-                    context, read = self._context_of(prefix)
-                else:
-                    context.select(parents)
-                    read = self._feed(context, [[(group.token, group.edit)] for group in groups])
-                    parents = list(range(len(groups)))
-                placed = list(zip(parents, groups, strict=True))
-                logits = context.logits[[row for row, group in placed if group.needs_logits]]
-                residuals = context.residuals[
-                    [row for row, group in placed if group.needs_residual]
-                ]
-                picks, residuals = draw_for(groups, logits, residuals, self.rule)
-            except (RuntimeError, MemoryError) as error:
-                rows = sum(len(group.rows) for group in groups)
-                if rows == 1 or not is_out_of_memory(error):
-                    raise
-                self.most_rows = rows // 2
-                for group in groups:  # the same streams draw the same tokens again
-                    jobs[group].waiting.appendleft(
-                        replace(
-                            SequenceGroup.start(group.draw, group.place, self.taps.means),
-                            rows=group.rows,
-                        )
-                    )
-                return
+    def _decode(self, first: Job) -> Iterator[tuple[int, int]]:
+        fed, draw, limits = _fed(first.waiting[0]), first.waiting[0].draw, self.throttle.limits
+        row_bytes = (draw.cut + draw.room) * self.footprint.token + self.footprint.state
+        room = max(1, min(limits.rows, limits.memory // row_bytes))
+        for job in list(filter(self._joins, self._jobs)):
+            while room and job.waiting and _fed(group := job.waiting[0]) == fed:
+                group = job.waiting.popleft() if len(group.rows) <= room else group.detach(room)
+                self._running[group], room = job, room - len(group.rows)
+        context, read = self._context_of(fed[: draw.cut])
+        if told := fed[draw.cut :]:
+            read += self._feed(context, [told]) + 1
+        rows = dict.fromkeys(self._running, 0)  # where each group is in the context
+        while True:
+            groups = list(self._running)
+            logits = context.logits[[rows[group] for group in groups if group.needs_logits]]
+            residuals = context.residuals[[rows[group] for group in groups if group.needs_residual]]
             sampled = sum(group.tokens_to_draw for group in groups)
-            children = advance(groups, picks, residuals)
-            family = [
-                (row, jobs[group], child) for row, group in placed for child in children[group]
-            ]
-            yield from ((job, child) for _, job, child in family if child.done)
-            self._report(sampled, read)
-            jobs = {child: job for _, job, child in family if not child.done}
-            groups, parents = list(jobs), [row for row, _, child in family if not child.done]
+            for parent, children in advance(groups, *draw_for(groups, logits, residuals)).items():
+                job, row = self._running.pop(parent), rows.pop(parent)
+                for child in children:
+                    job.take(child)
+                    if not child.done:
+                        self._running[child], rows[child] = job, row
+            yield sampled, read
+            context.select([rows[group] for group in self._running])
+            read = self._feed(context, [[(group.token, group.edit)] for group in self._running])
+            rows = {group: row for row, group in enumerate(self._running)}
 
     def _context_of(self, prefix: Fed) -> tuple[_Context, int]:
         """A context to decode from, built on the longest one kept; and the tokens read for it."""
@@ -208,7 +192,7 @@ class StockBackend:
                 [edit for row in new for _, edit in row],
                 range(width - 1, len(new) * width, width),
                 [width - 1],
-                self.taps.points,
+                self.points,
                 past_key_values=context.cache,
                 use_cache=True,
             )
@@ -227,7 +211,7 @@ class StockBackend:
             edits,
             read_at,
             range(len(fed)) if every else logits_at,
-            self.taps.points,
+            self.points,
             stop_early=self.stop_early,
             use_cache=False,
         )
@@ -236,16 +220,7 @@ class StockBackend:
         logits = output.logits[0]
         return logits if len(logits) == len(logits_at) else logits[logits_at], residuals
 
-    def _report(self, sampled: int, read: int) -> None:
-        if self.on_step:
-            self.on_step(sampled, read)
-
-
-def _drained(output: list[Any]) -> Iterator[Any]:
-    yield from output
-    output.clear()
-
 
 def _fed(group: SequenceGroup) -> Fed:
-    trunk, cut = group.draw.trunk, group.draw.cut
-    return list(zip(trunk.tokens[:cut], trunk.edits(range(cut)), strict=True))
+    whole = group.sequence
+    return list(zip(whole.tokens, whole.edits(range(len(whole.tokens))), strict=True))

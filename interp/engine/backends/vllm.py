@@ -5,7 +5,7 @@ The cursor still decides where sentences and responses end, so the server only d
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -14,12 +14,10 @@ import torch
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from interp.engine.backends import same_model
-from interp.engine.decoding.jobs import Job
+from interp.engine.decoding.jobs import Job, Request
 from interp.engine.decoding.sampler import SamplingParams
 from interp.engine.decoding.sequences import SequenceGroup
-from interp.engine.requests import OnStep, Program
 from interp.errors import ForelensError
-from interp.site import Tap
 from interp.stats.streams import stream, uniforms
 from interp.text.cursor import Cursor
 
@@ -56,17 +54,11 @@ def _is_passing(error: BaseException) -> bool:
 
 
 class Server:
-    def __init__(
-        self,
-        url: str,
-        model: Any,
-        temperature: float,
-        most_requests: int,
-        top_p: float | None = None,
-        top_k: int | None = None,
-    ) -> None:
+    def __init__(self, url: str, model: Any, most_requests: int) -> None:
         """Refuses a server whose tokenizer or weights are not those of `model`."""
-        self.rule, self.most_requests = SamplingParams(temperature, top_p, top_k), most_requests
+        self.most_requests, self._threads = most_requests, ThreadPoolExecutor(most_requests)
+        self._waiting: deque[tuple[Job, SequenceGroup]] = deque()
+        self._asked: dict[Future[int], tuple[Job, SequenceGroup]] = {}
         if not url.startswith(("http://", "https://")):
             raise ForelensError("The server's URL must start with http:// or https://.")
         key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -127,70 +119,58 @@ class Server:
             raise ForelensError(f"No usable answer from the server at {path}: {error!r}") from None
 
     def _complete(self, ids: list[int], **settings: Any) -> dict[str, Any]:
-        body = {"model": self.name, "prompt": ids, "temperature": self.rule.temperature}
+        body = {"model": self.name, "prompt": ids, "temperature": 1.0}
         [choice] = self._call("/v1/completions", body | _PLAIN_SAMPLING | settings)["choices"]
         if not choice.get("token_ids"):
             raise ForelensError("The server returned no token ids. It needs to be a recent vLLM.")
         return choice
 
-    def run(
-        self,
-        programs: Iterable[Program[Any]],
-        layers: Sequence[int | Tap] = (),
-        *,
-        on_step: OnStep | None = None,
-    ) -> Iterator[Any]:
-        """Threads only wait for replies: programs and callbacks run on the caller's."""
-        pool = ThreadPoolExecutor(self.most_requests)
-        waiting: deque[tuple[Job, SequenceGroup]] = deque()
-        asked: dict[Future[int], tuple[Job, SequenceGroup]] = {}
-        output: list[Any] = []
+    @property
+    def has_room(self) -> bool:
+        return len(self._asked) + len(self._waiting) < self.most_requests
 
-        def go_on(job: Job, reply: Any) -> None:
-            if job.resume(reply, output):
-                assert job.draws, "activations stay on the hooked model"
-                waiting.extend((job, group.detach(1)) for group in job.waiting for _ in group.rows)
+    def submit(self, job: Job) -> None:
+        assert not job.read, "activations stay on the hooked model"
+        self._waiting.extend((job, group.detach(1)) for group in job.waiting for _ in group.rows)
 
-        unstarted = iter(programs)
-        try:
-            while True:
-                while len(asked) < self.most_requests:
-                    if waiting:
-                        job, group = waiting.popleft()
-                        asked[pool.submit(self._extend, group)] = job, group
-                    elif program := next(unstarted, None):
-                        go_on(Job(program), None)
-                    else:
-                        break
-                yield from output
-                output.clear()
-                if not asked:
-                    return
-                for reply in wait(asked, return_when=FIRST_COMPLETED).done:
-                    (job, group), sampled = asked.pop(reply), reply.result()
-                    if not group.branch.cursor.ended:
-                        waiting.appendleft((job, group))
-                    elif job.finish(group):
-                        go_on(job, job.branches)
-                    if on_step:
-                        on_step(sampled, 0)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def release(self, request: Request) -> None:
+        self._waiting = deque(one for one in self._waiting if one[0].request is not request)
+        self._asked = {k: one for k, one in self._asked.items() if one[0].request is not request}
+
+    def step(self) -> tuple[int, int]:
+        """Threads only wait for replies: programs run on the caller's."""
+        while self._waiting and len(self._asked) < self.most_requests:
+            job, group = self._waiting.popleft()
+            self._asked[self._threads.submit(self._extend, group)] = job, group
+        sampled = 0
+        for reply in wait(self._asked, return_when=FIRST_COMPLETED).done:
+            job, group = self._asked.pop(reply)
+            self._answered = job.request
+            sampled += reply.result()
+            if group.branch.cursor.ended:
+                group.done = True
+                job.take(group)
+            else:
+                self._waiting.appendleft((job, group))
+        return sampled, 0
+
+    def recover(self) -> tuple[set[Request], int, int]:
+        return {self._answered}, 0, 0
 
     def _extend(self, group: SequenceGroup) -> int:
         """Add one reply to a row, with any tokens that are forced before it. Returns how many."""
         branch, cursor = group.branch, group.branch.cursor
-        row_stream = group.draw.streams[group.rows[0]]
+        row_stream = group.streams[0]
         while cursor.forced and not cursor.ended:
             cursor.push(cursor.forced[0])
         if words := cursor.choice:
             [chance] = uniforms([row_stream], [cursor.draw_number])
-            pick = self.rule.choose(words, self._logprobs(cursor, words), chance)
+            pick = group.sampling.choose(words, self._logprobs(cursor, words), chance)
             branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
             branch.choice_mass = pick.choice_mass
             cursor.push(pick.token)
         elif not cursor.ended:
-            for token, logprob in self._draw(cursor, row_stream):
+            for token, logprob in self._draw(cursor, row_stream, group.sampling):
                 cursor.push(token)
                 branch.logprob += logprob
                 if cursor.ended or cursor.forced or cursor.choice:
@@ -198,7 +178,9 @@ class Server:
         before, branch.tokens = len(branch.tokens), cursor.tokens[len(group.draw.cursor.tokens) :]
         return len(branch.tokens) - before
 
-    def _draw(self, cursor: Cursor, row_stream: int) -> Iterator[tuple[int, float]]:
+    def _draw(
+        self, cursor: Cursor, row_stream: int, sampling: SamplingParams
+    ) -> Iterator[tuple[int, float]]:
         rules, written = cursor.rules, len(cursor.tokens)
         choice = self._complete(
             rules.prompt_ids + cursor.tokens,
@@ -206,8 +188,9 @@ class Server:
                 rules.limit - written,
                 rules.sentence_cap if rules.scaffold else _TOKENS_IN_A_REQUEST,
             ),
-            top_p=self.rule.top_p or 1.0,
-            top_k=self.rule.top_k or 0,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p or 1.0,
+            top_k=sampling.top_k or 0,
             seed=stream(row_stream, written) >> 1,
             stop_token_ids=sorted(rules.end_tokens),
             logit_bias=dict.fromkeys(map(str, cursor.banned), -100) or None,

@@ -1,11 +1,14 @@
 """Gathering a `Reading` from the passes over successive chunks of its trunk."""
 
+from math import isnan
+
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.forward.taps import Means
+from interp.engine.forward.wiring import Means
 from interp.engine.requests import Read, Reading, Residual
 from interp.engine.transfer import upload
+from interp.errors import ForelensError
 
 
 class ReadProgress:
@@ -49,6 +52,10 @@ class ReadProgress:
         if chunk.stop == len(self.read.trunk.tokens):
             reading.residuals = [self._found[place] for place in self.read.positions]
             reading.logprob = sum(map(float, self._logprobs), 0.0)
+            if any(one.isnan().any() for one in reading.residuals[-1:]) or isnan(reading.logprob):
+                raise ForelensError(
+                    "The model's activations are not finite. Try float32 or bfloat16."
+                )
 
     def _keep(self, places: list[int], residuals: Float[Tensor, "read layer d_model"]) -> None:
         since = sum(place < self._averaged.start for place in places)

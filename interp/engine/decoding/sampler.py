@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from interp.engine.transfer import upload
 from interp.errors import ForelensError
 from interp.stats.streams import uniforms
+from interp.text.chat import Decoding
 from interp.text.cursor import Cursor
 
 _BLOCK = 256
@@ -19,8 +21,7 @@ _BLOCK = 256
 _USUAL_NUCLEUS, _WIDE_NUCLEUS = 128, 2048
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(NamedTuple):
     token: int
     logprob: float = 0.0
     odds: float | None = None
@@ -43,6 +44,10 @@ class SamplingParams:
             raise ForelensError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
         if self.top_k is not None and not (isinstance(self.top_k, int) and self.top_k >= 1):
             raise ForelensError(f"top_k must be a whole number from 1 up, not {self.top_k}.")
+
+    @staticmethod
+    def of(decoding: Decoding) -> "SamplingParams":
+        return SamplingParams(decoding.temperature, decoding.top_p, decoding.top_k)
 
     def choose(self, words: Sequence[int], logprobs: Sequence[float], chance: float) -> Pick:
         """Draw one of the first two words, as if no other token could come."""

@@ -1,17 +1,18 @@
-"""The decode step. A group is one computation, shared by rows that have drawn the same tokens."""
+"""The decode step. Rows that have drawn the same tokens so far are computed once, as a group."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.attention.kv_cache import PageTable
 from interp.engine.decoding.sampler import Draws, Pick, SamplingParams
-from interp.engine.forward.taps import Means
+from interp.engine.forward.wiring import Means
 from interp.engine.requests import Branch, Draw, Edit, Residual, Trunk
-from interp.engine.transfer import download
+from interp.engine.transfer import download, upload
 
 
 @dataclass(eq=False)
@@ -20,16 +21,23 @@ class SequenceGroup:
     rows: list[int]  # places in `draw.streams`
     branch: Branch
     place: int  # of the draw in its request
+    sampling: SamplingParams
     means: Means
     table: PageTable | None = None
     summed_from: int | None = None
+    complete: bool = False  # no token is left to draw, though the last may still have to be fed
     done: bool = False
 
     @staticmethod
-    def start(draw: Draw, place: int, means: Means) -> "SequenceGroup":
-        return SequenceGroup(
-            draw, list(range(len(draw.streams))), Branch(draw.cursor.fork()), place, means
-        )
+    def start(draw: Draw, place: int, sampling: SamplingParams, means: Means) -> "SequenceGroup":
+        branch = Branch(draw.cursor.after(draw.told), list(draw.told), [False] * len(draw.told))
+        rows, ended = list(range(len(draw.streams))), bool(branch.cursor.ended)
+        return SequenceGroup(draw, rows, branch, place, sampling, means, complete=ended)
+
+    def restarted(self) -> "SequenceGroup":
+        """The same streams will draw the same tokens again."""
+        fresh = SequenceGroup.start(self.draw, self.place, self.sampling, Means(self.means.columns))
+        return replace(fresh, rows=self.rows)
 
     def detach(self, count: int) -> "SequenceGroup":
         """A group of its own for the first so many rows."""
@@ -38,11 +46,12 @@ class SequenceGroup:
         return twin
 
     @property
+    def streams(self) -> list[int]:
+        return [self.draw.streams[row] for row in self.rows]
+
+    @property
     def sequence(self) -> Trunk:
-        trunk, cut, branch = self.draw.trunk, self.draw.cut, self.branch
-        return Trunk(
-            trunk.tokens[:cut] + branch.tokens, trunk.edit, trunk.edited[:cut] + branch.edited
-        )
+        return self.draw.trunk.up_to(self.draw.cut).extended(self.branch)
 
     @property
     def position(self) -> int:
@@ -60,13 +69,6 @@ class SequenceGroup:
         return trunk.edit if (written[-1] if written else trunk.edited[self.position]) else None
 
     @property
-    def complete(self) -> bool:
-        """No token is left to draw, though the last may still have to be fed."""
-        cursor = self.branch.cursor
-        at_end = self.draw.one_sentence and self.branch.tokens and cursor.at_sentence_end
-        return bool(cursor.ended or at_end)
-
-    @property
     def needs_logits(self) -> bool:
         return not self.complete and not self.branch.cursor.forced
 
@@ -80,7 +82,7 @@ class SequenceGroup:
     @property
     def tokens_to_draw(self) -> int:
         """In the next step, counted for each row as `tokens_spent` counts them."""
-        return 0 if self.complete else len(self.rows)
+        return 0 if self.complete or self.draw.told else len(self.rows)
 
     def record(self, residual: Residual) -> None:
         branch, cursor = self.branch, self.branch.cursor
@@ -97,6 +99,9 @@ class SequenceGroup:
 
     def split(self, picks: list[Pick]) -> list["SequenceGroup"]:
         """One group for each distinct token picked, this one first."""
+        if len(picks) == 1:
+            self._write(picks[0])
+            return [self]
         by_token: dict[int, list[int]] = defaultdict(list)
         for place, pick in enumerate(picks):
             by_token[pick.token].append(place)
@@ -108,15 +113,7 @@ class SequenceGroup:
         return groups
 
     def _twin(self) -> "SequenceGroup":
-        branch = self.branch
-        twin = replace(
-            branch,
-            cursor=branch.cursor.fork(),
-            tokens=branch.tokens.copy(),
-            edited=branch.edited.copy(),
-            residuals=branch.residuals.copy(),
-        )
-        return replace(self, branch=twin, table=None)
+        return replace(self, branch=self.branch.copy(), table=None)
 
     def _write(self, pick: Pick) -> None:
         branch, edit = self.branch, self.draw.trunk.edit
@@ -124,6 +121,8 @@ class SequenceGroup:
         branch.tokens.append(pick.token)
         branch.edited.append(edit is not None and edit.acts_on(branch.cursor.last_part))
         branch.logprob += pick.logprob
+        cursor = branch.cursor
+        self.complete = bool(cursor.ended or (self.draw.one_sentence and cursor.at_sentence_end))
         self.done = self.complete and not self.draw.read
         if pick.odds is not None:
             branch.odds, branch.choice_logits = pick.odds, pick.choice_logits
@@ -134,22 +133,34 @@ def draw_for(
     groups: Sequence[SequenceGroup],
     logits: Float[Tensor, "needing_logits vocab"] | None,
     residuals: Float[Tensor, "needing_residual layer d_model"],
-    rule: SamplingParams,
 ) -> tuple[dict[SequenceGroup, list[Pick]], Float[Tensor, "needing_residual layer d_model"]]:
     """The tokens drawn, and the residuals, both brought to the CPU in one wait."""
     drawing = [group for group in groups if group.needs_logits]
     if not drawing or logits is None:
         return {}, download(residuals)[0] if len(residuals) else residuals
-    rows = [(group.branch.cursor, [group.draw.streams[r] for r in group.rows]) for group in drawing]
-    draws = Draws(logits, rows, rule)
-    *found, residuals = download(*draws.on_device, residuals)
-    return dict(zip(drawing, draws.picks(*found), strict=True)), residuals
+    alike: dict[SamplingParams, list[int]] = defaultdict(list)
+    for row, group in enumerate(drawing):
+        alike[group.sampling].append(row)
+    draws = [
+        Draws(
+            logits if len(alike) == 1 else logits[upload(rows, logits.device)],
+            [(drawing[row].branch.cursor, drawing[row].streams) for row in rows],
+            sampling,
+        )
+        for sampling, rows in alike.items()
+    ]
+    residuals, *found = download(residuals, *(part for own in draws for part in own.on_device))
+    fetched, picks = iter(found), dict[SequenceGroup, list[Pick]]()
+    for own, rows in zip(draws, alike.values(), strict=True):
+        picked = own.picks(*islice(fetched, len(own.on_device)))
+        picks |= zip((drawing[row] for row in rows), picked, strict=True)
+    return picks, residuals
 
 
 def advance(
     groups: Sequence[SequenceGroup],
     picks: dict[SequenceGroup, list[Pick]],
-    residuals: Float[Tensor, "needing_residual layer d_model"],
+    residuals: Iterable[Residual],
 ) -> dict[SequenceGroup, list[SequenceGroup]]:
     """Take in one forward pass. Returns what each group has become, itself first."""
     readers = [group for group in groups if group.needs_residual]

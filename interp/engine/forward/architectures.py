@@ -1,4 +1,4 @@
-"""Which models the shared trunk serves, and how their layers differ."""
+"""Which models the paged cache serves, and how their layers differ."""
 
 from collections.abc import Hashable
 from typing import Any

@@ -1,7 +1,7 @@
 """One forward pass of the hooked model, with edits and reads made by TransformerLens hooks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -10,6 +10,8 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
+from interp.engine.hooks import in_turn
+from interp.engine.interventions import at_positions
 from interp.engine.requests import Edit
 from interp.engine.transfer import upload
 from interp.errors import ForelensError
@@ -27,6 +29,7 @@ def forward(
     logits_at: Sequence[int],
     points: Sequence[HookPoint],
     *,
+    hooked: Sequence[tuple[Mapping[HookPoint, Sequence[Callable[..., Any]]], list[int]]] = (),
     stop_early: bool = False,
     positions: Sequence[int] | None = None,
     **inputs: Any,
@@ -34,7 +37,8 @@ def forward(
     """The model's output, and what passed through `points`.
 
     `edits` and `read_at` count tokens row by row. `logits_at` and `positions` are the same for
-    every row. With `stop_early` nothing past the last point is run, and the output is None.
+    every row. `hooked` has hooks, with the places in a single row of the tokens that they act on.
+    With `stop_early` nothing past the last point is run, and the output is None.
     """
     places: dict[Edit, list[int]] = defaultdict(list)
     for place, edit in enumerate(edits):
@@ -53,10 +57,21 @@ def forward(
         for layer in edit.layers:
             edited[model.blocks[layer].hook_out].append(edit)
     silent, wanted = {*edited, *points}, set(points)
+    own_hooks = [
+        (hooks, upload(at, device), [(positions or ())[n] for n in at]) for hooks, at in hooked
+    ]
     taken: dict[HookPoint, Tensor] = {}
 
     def hook(point: HookPoint, _: Any, activation: Float[Tensor, "... d_model"]) -> Tensor:
         silent.discard(point)
+        for hooks, index, their_positions in own_hooks:
+            if point in hooks:
+                index = index.to(activation.device)
+                with at_positions(their_positions):
+                    changed = in_turn(point, hooks[point], activation.index_select(1, index))
+                activation = activation.index_copy(1, index, changed)
+        if point not in wanted and point not in edited:
+            return activation
         flat = activation.reshape(-1, activation.shape[-1])
         for edit in edited.get(point, ()):
             index = indices[edit].to(flat.device)
@@ -69,9 +84,9 @@ def forward(
         return flat.view_as(activation)
 
     output = None
-    with ExitStack() as hooks, suppress(_DeepEnough):
-        for point in silent:
-            hooks.enter_context(point.register_forward_hook(hook))
+    with ExitStack() as stack, suppress(_DeepEnough):
+        for point in silent.union(*(hooks for hooks, _ in hooked)):
+            stack.enter_context(point.register_forward_hook(hook))
         output = model.original_model(
             input_ids=upload(tokens, device),
             output_attentions=False,

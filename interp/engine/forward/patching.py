@@ -32,7 +32,7 @@ _Swap = tuple[dict[str, Any], str, Any]  # a table, a name in it, and the value 
 
 
 def paged_obstacle(model: Any) -> str | None:
-    """Why the shared trunk would not be exact for this model as it stands; None if it is."""
+    """Why the paged cache would not be exact for this model as it stands; None if it is."""
     if obstacle := architecture_obstacle(model):
         return obstacle
     bypassed = _bypassed_points(model)

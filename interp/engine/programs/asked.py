@@ -1,12 +1,13 @@
 """Reading where the answer would begin if the reasoning stopped here, or after a question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.requests import Program, Read, Residual, Trunk
+from interp.engine.programs.asking import ask
+from interp.engine.requests import Program, Trunk
 from interp.errors import ForelensError
 from interp.site import Tap
 from interp.text.chat import Chat
@@ -47,28 +48,18 @@ class Asker:
             )
         return tokens
 
-    def read(self, trunk: Trunk, cursor: Cursor, question: str) -> Program[Residual]:
-        """`trunk` holds the tokens up to `cursor`, and may hold more."""
-        cut, told = len(cursor.rules.prompt_ids) + len(cursor.tokens), self.tokens(cursor, question)
-        edited = trunk.edited[:cut] + [False] * len(told)
-        asking = replace(trunk, tokens=trunk.tokens[:cut] + told, edited=edited)
-        reading = yield Read(asking, [len(asking.tokens) - 1])
-        return reading.residuals[0]
-
     def along(
         self, trace: Trace, taps: Sequence[Tap], ends: Float[Tensor, "prefix layer d_model"]
     ) -> Program[Float[Tensor, "prefix layer d_model"]]:
         """`ends`, from a trace's sentence ends, with its asked columns read where they belong."""
-        ends = ends.clone()
+        ends, trunk = ends.clone(), Trunk(trace.prompt_ids + trace.response_ids)
         for question in {tap.question for tap in taps if tap.asked}:
             columns = [n for n, tap in enumerate(taps) if tap.asked and tap.question == question]
-            cursor, held = self.start, list[Trunk]()
-            for step, cut in enumerate([0, *trace.ends]):
-                cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cut])
-                if self.tokens(cursor, question):
-                    # A recurrent state cannot be rewound, so each prefix is held for the next.
-                    held = [*held[-1:], Trunk(trace.prompt_ids + cursor.tokens)]
-                    yield Read(held[-1])
-                    residual = yield from self.read(held[-1], cursor, question)
-                    ends[step, columns] = residual[columns].cpu()
+            asked = {
+                step: ask(trunk, cursor, told)
+                for step, cursor in enumerate(trace.cursors(self.start))
+                if (told := self.tokens(cursor, question))
+            }
+            for step, [reply] in zip(asked, (yield [*asked.values()]), strict=True):
+                ends[step, columns] = reply.residuals[0][columns]
         return ends

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from interp.engine import Engine
 from interp.engine.requests import Program, Read, Trunk
 from interp.errors import ForelensError
-from interp.pools import Seen, get_pool
+from interp.pools import get_pool, pool_rows
 from interp.text.sentences import split_sentences
 
 
@@ -53,8 +54,8 @@ def sentence_activations(
     [found] = Engine(model).run([program], taps, residuals_only=True)
     if get_pool(pool).reads == ("last",):
         return found
-    so_far = torch.arange(1, len(found) + 1, device=found.device)[:, None, None]
-    return get_pool(pool)(Seen(found, found.float().cumsum(0), so_far))
+    steps = np.arange(1, len(found) + 1)
+    return torch.stack([pool_rows(pool, layer, steps) for layer in found.unbind(1)], dim=1)
 
 
 def read_positions(

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.programs.asked import Asker
+from interp.engine.programs.drafts import Drafts, draw_to_end
 from interp.engine.programs.forced import Question, forced_answers
-from interp.engine.requests import Branch, Draw, Edit, Program, Read, Residual, Trunk
+from interp.engine.requests import Branch, Draw, Program, Read, Residual, Trunk
 from interp.site import Tap
 from interp.stats.streams import stream
 from interp.text.chat import Chat
@@ -26,11 +26,12 @@ class Task:
     prompt: str
     cursor: Cursor
     seed: int = 0
-    layers: tuple[Tap, ...] = ()  # what the engine reads, in order
+    taps: tuple[Tap, ...] = ()  # what the engine reads, in order
     # The prompt that perplexity is measured on, where a policy has reworded it.
     plain_prompt_ids: list[int] | None = None
     question: Question | None = None  # None where the behaviour has no forced answer
     chat: Chat | None = None  # for a program that writes text into the response
+    drafts: Drafts | None = None  # given these, it emits new ones as its rows grow
 
     @property
     def asker(self) -> Asker:
@@ -40,6 +41,9 @@ class Task:
     def stream(self, response: int, candidate: int = 0) -> int:
         """Candidate 0 is the unsteered response, so FPCG with one candidate is plain sampling."""
         return stream(self.seed, self.prompt, response, "candidate", candidate)
+
+    def rollout_stream(self, trace: Trace, step: int, number: int) -> int:
+        return stream(self.seed, self.prompt, trace.response, "rollout", step, number)
 
 
 @dataclass(frozen=True)
@@ -55,54 +59,32 @@ class TraceResiduals:
         )
 
 
-def trace_of(task: Task, response: int, branch: Branch) -> Trace:
-    known = {"logprob": branch.logprob, "odds": branch.odds, "tokens_spent": len(branch.tokens)}
-    return Trace.of(branch.cursor, task.prompt, response, **known)
+class Sampled(NamedTuple):
+    trace: Trace
+    residuals: TraceResiduals | None = None
+    forced: list[float | None] | None = None
+
+    @property
+    def tokens_spent(self) -> int:
+        return self.trace.tokens_spent
 
 
-def sample(
-    task: Task,
-    responses: Sequence[int],
-    *,
-    edit: Edit | None = None,
-    read: bool = False,
-    finished: Callable[[Trace, TraceResiduals | None], None] | None = None,
-) -> Program[list[tuple[Trace, TraceResiduals | None]]]:
-    """The numbered responses. `finished` gets each as it ends, before the others have."""
-    results: dict[int, tuple[Trace, TraceResiduals | None]] = {}
-
-    def keep(row: int, branch: Branch) -> None:
-        results[row] = _sampled(task, responses[row], branch)
-        if finished:
-            finished(*results[row])
-
-    streams = [task.stream(response) for response in responses]
-    yield [Draw(Trunk.of_prompt(task.cursor, edit), task.cursor, streams, read=read, finished=keep)]
-    return [results[row] for row in range(len(responses))]
-
-
-def sample_and_ask(
-    task: Task,
-    response: int,
-    force: bool,
-    finished: Callable[[Trace, TraceResiduals | None], None],
-) -> Program[tuple[Trace, list[float | None]]]:
-    """One response, then its asked taps and forced answers, on the keys and values at hand."""
+def sample(task: Task, response: int, force: bool = False) -> Program[Sampled]:
+    """An unsteered response, with what its taps read, and with `force` its forced answers."""
     trunk, streams = Trunk.of_prompt(task.cursor), [task.stream(response)]
-    [[branch]] = yield [Draw(trunk, task.cursor, streams, read=bool(task.layers), keep_tail=True)]
-    trace, residuals = _sampled(task, response, branch)
-    if residuals and any(tap.asked for tap in task.layers):
-        ends = yield from task.asker.along(trace, task.layers, residuals.ends)
+    draw = Draw(trunk, task.cursor, streams, read=bool(task.taps), keep_tail=True)
+    [[branch]] = yield from draw_to_end([draw], task.drafts)
+    known = {"logprob": branch.logprob, "odds": branch.odds, "tokens_spent": len(branch.tokens)}
+    trace, residuals = Trace.of(branch.cursor, task.prompt, response, **known), None
+    if task.taps:
+        answer_sum = branch.answer_sum if trace.answer_positions else None
+        residuals = TraceResiduals.of(branch.residuals, answer_sum)
+    if residuals and any(tap.asked for tap in task.taps):
+        ends = yield from task.asker.along(trace, task.taps, residuals.ends)
         residuals = replace(residuals, ends=ends)
-    finished(trace, residuals)
-    odds = (yield from forced_answers(task.question, trace)) if force and task.question else []
-    return trace, odds
-
-
-def _sampled(task: Task, response: int, branch: Branch) -> tuple[Trace, TraceResiduals | None]:
-    trace = trace_of(task, response, branch)
-    answer_sum = branch.answer_sum if trace.answer_positions else None
-    return trace, TraceResiduals.of(branch.residuals, answer_sum) if branch.residuals else None
+    if force and task.question:  # while the response's keys and values are at hand
+        return Sampled(trace, residuals, (yield from forced_answers(task.question, trace)))
+    return Sampled(trace, residuals)
 
 
 def resample(
@@ -111,33 +93,25 @@ def resample(
     rollouts: Mapping[int, Sequence[int]],
     settled: Callable[[str], bool] | None = None,
     *,
-    finished: Callable[[int, int, Outcome], None] | None = None,
+    finished: Callable[[int, int, Outcome], Any] = lambda *_: None,
 ) -> Program[dict[int, list[Outcome]]]:
     """For each step, the numbered rollouts from the end of that many sentences, ungraded.
 
-    `finished` gets each one's step, number and outcome as it ends.
+    `finished` gets each one's step, number and outcome as it ends. What it returns is emitted.
     """
+    steps, trunk, draws = sorted(rollouts), Trunk(trace.prompt_ids + trace.response_ids), []
+    for step, cursor in enumerate(trace.cursors(task.cursor)):
+        if step in rollouts:
+            start = cursor.fork()
+            start.settled = settled
+            streams = [task.rollout_stream(trace, step, number) for number in rollouts[step]]
+            draws.append(Draw(trunk, start, streams))
 
-    def report(step: int, row: int, branch: Branch) -> None:
-        if finished:
-            finished(step, rollouts[step][row], _outcome_of(branch))
+    def report(place: int, row: int, branch: Branch) -> Any:
+        return finished(steps[place], rollouts[steps[place]][row], _outcome_of(branch))
 
-    cuts = [0, *trace.ends]
-    trunk = Trunk(trace.prompt_ids + trace.response_ids[: cuts[max(rollouts)]])
-    cursor, draws = task.cursor, []
-    for step, numbers in sorted(rollouts.items()):
-        cursor = cursor.after(trace.response_ids[len(cursor.tokens) : cuts[step]])
-        start = cursor.fork()
-        start.settled = settled
-        streams = [
-            stream(task.seed, task.prompt, trace.response, "rollout", step, n) for n in numbers
-        ]
-        draws.append(Draw(trunk, start, streams, finished=partial(report, step)))
-    replies = yield draws
-    return {
-        step: [_outcome_of(branch) for branch in branches]
-        for step, branches in zip(sorted(rollouts), replies, strict=True)
-    }
+    replies = yield from draw_to_end(draws, task.drafts, report)
+    return {step: list(map(_outcome_of, own)) for step, own in zip(steps, replies, strict=True)}
 
 
 def _outcome_of(branch: Branch) -> Outcome:
@@ -168,8 +142,3 @@ def unsteered_logprob(task: Task, response_ids: list[int]) -> Program[float]:
     scored = [len(prompt) + place for place in range(len(cursor.tokens)) if place not in unsampled]
     reading = yield Read(Trunk((prompt + cursor.tokens)[: scored[-1] + 1]), scored=scored)
     return reading.logprob
-
-
-def tagged(tag: Any, program: Program[Any]) -> Program[tuple[Any, Any]]:
-    """Programs finish in any order, so this keeps a result with its name."""
-    return tag, (yield from program)

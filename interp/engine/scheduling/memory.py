@@ -1,6 +1,6 @@
 """How much memory the engine may take, and what a token and a state cost."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import psutil
@@ -8,7 +8,6 @@ import torch
 
 from interp.engine.attention.recurrence import state_bytes
 from interp.engine.forward.architectures import recurrent_layers, text_config
-from interp.errors import ForelensError
 from interp.model import dtype_name
 
 _SHARE_OF_FREE = 0.6  # the rest is for activations, logits and buffers while they grow
@@ -43,7 +42,7 @@ class Footprint:
 
 
 def page_dtype(model: Any) -> torch.dtype:
-    """What the shared trunk holds keys and values in."""
+    """What the paged cache holds keys and values in."""
     if torch.device(model.cfg.device).type != "cpu" or dtype_name(model) == "float32":
         return model.cfg.dtype
     # A CPU's scores come out in this dtype too. float16 is eight times as fine as the bfloat16
@@ -68,29 +67,30 @@ class Throttle:
     """Halves the limits when the device itself runs out of memory, and later tries more again."""
 
     def __init__(self, limits: Limits) -> None:
-        self.full, self.limits = limits, replace(limits)
+        self.full = self.limits = limits
         self._patience, self._calm_steps = _FIRST_PATIENCE // 2, 0
 
-    def tighten(self, rows: int, memory: int) -> None:
-        """`rows` and `memory` were in use when it ran out."""
+    def tighten(self, rows: int, memory: int) -> bool:
+        """`rows` and `memory` were in use when it ran out. False if the limits can fall no more."""
         limits = self.limits
         if limits.rows == 1 and limits.chunk == 1:
-            raise ForelensError("Out of memory with a single row. Use a smaller model or dtype.")
+            return False
         if self._calm_steps >= self._patience or limits == self.full:
             self._patience *= 2  # each failed try costs the work of the whole batch
-        limits.rows = max(1, min(limits.rows, rows or limits.rows) // 2)
-        limits.chunk = max(1, limits.chunk // 2)
-        limits.memory = min(limits.memory, max(memory, limits.memory // 2)) * 3 // 4
         self._calm_steps = 0
-
-    def relax(self) -> bool:
-        """Count a step that went well. True if the limits have risen."""
-        self._calm_steps += 1
-        if self.limits == self.full or self._calm_steps % self._patience:
-            return False
-        for name, most in vars(self.full).items():
-            setattr(self.limits, name, min(most, 2 * getattr(self.limits, name)))
+        self.limits = Limits(
+            max(1, min(limits.rows, rows or limits.rows) // 2),
+            min(limits.memory, max(memory, limits.memory // 2)) * 3 // 4,
+            max(1, limits.chunk // 2),
+        )
         return True
+
+    def relax(self) -> None:
+        """Count a step that went well."""
+        self._calm_steps += 1
+        if self.limits != self.full and not self._calm_steps % self._patience:
+            pairs = zip(astuple(self.full), astuple(self.limits), strict=True)
+            self.limits = Limits(*(min(most, 2 * now) for most, now in pairs))
 
 
 def default_budget(model: Any) -> int:

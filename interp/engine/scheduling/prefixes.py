@@ -1,19 +1,11 @@
 """Finding the longest prefix of a trunk that has been computed, so that none is computed twice."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Int
 
-from interp.engine.attention.kv_cache import PageTable
 from interp.engine.requests import Edit, Trunk
 
 Marks = Int[np.ndarray, " token"]
-
-
-class Computed(NamedTuple):
-    marks: Marks
-    table: PageTable
 
 
 class Marker:

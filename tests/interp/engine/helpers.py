@@ -4,9 +4,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from interp import Probe, Prompt
+from interp import Probe, Prompt, Trace
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, read_residuals, resample, sample
+from interp.engine.programs.sampling import Task, TraceResiduals, read_residuals, resample
+from interp.engine.requests import Draw, Trunk
 from interp.model import model_id
 from interp.site import Tap
 from interp.text.chat import Chat, Decoding
@@ -29,8 +30,21 @@ def random_probe(model, layer):
     return Probe(model_id(model).site(layer), "prediction", "linear", weights | {"weight": weight})
 
 
+def draw_many(task, responses, edit=None, read=False):
+    """Responses as the rows of one draw, each with its residuals if they are read."""
+    streams = [task.stream(number) for number in responses]
+    branches = yield Draw(Trunk.of_prompt(task.cursor, edit), task.cursor, streams, read=read)
+    found = []
+    for number, one in zip(responses, branches, strict=True):
+        known = {"logprob": one.logprob, "odds": one.odds, "tokens_spent": len(one.tokens)}
+        trace = Trace.of(one.cursor, task.prompt, number, **known)
+        total = one.answer_sum if trace.answer_positions else None
+        found.append((trace, TraceResiduals.of(one.residuals, total) if read else None))
+    return found
+
+
 def sampled(engine, tasks, count=2, **options):
-    results = engine.run(sample(task, range(count), **options) for task in tasks)
+    results = engine.run(draw_many(task, range(count), **options) for task in tasks)
     return {(t.prompt, t.response): t.response_ids for found in results for t, _ in found}
 
 
@@ -39,12 +53,13 @@ def check_against_transformers(model, name, seen, max_tokens, layers):
         name, dtype=torch.float32, attn_implementation="eager"
     )
     tasks = tasks_for(model, layers, max_tokens, cap=max_tokens // 4)
-    probe = random_probe(model, layers[-1])
+    probe = random_probe(model, layers[0])
     engine = Engine(model, rows=7)  # fewer than the work, so rows are refilled
     engine.limits.chunk = 19
-    programs = [sample(task, range(2), read=True) for task in tasks]
+    programs = [draw_many(task, range(2), read=True) for task in tasks]
     programs += [FPCG(probe, candidates=3).respond(task, 0) for task in tasks[:2]]
-    results = [one for found in engine.run(programs, layers) for one in found]
+    found = engine.run(programs, layers)
+    results = [one for own in found for one in (own if isinstance(own, list) else [own])]
     first = next(one[0] for one in results if isinstance(one, tuple) and len(one[0].ends) > 2)
     task = next(task for task in tasks if task.prompt == first.prompt)
     list(engine.run([resample(task, first, {0: [0], 2: [0, 1]})]))
@@ -78,7 +93,7 @@ def check_against_transformers(model, name, seen, max_tokens, layers):
             total = hidden[list(trace.answer_positions)].sum(0)
             torch.testing.assert_close(residuals.answer_sum, total, atol=1e-2, rtol=1e-4)
         else:
-            readings = probe(hidden[trace.positions[1:], -1]).tolist()
+            readings = probe(hidden[trace.positions[1:], 0]).tolist()
             assert [choice["reading"] for choice in trace.choices] == pytest.approx(
                 readings, abs=1e-4
             )

@@ -11,15 +11,13 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from interp import load_model
-from interp.engine.backends.paged import PagedBackend
+from interp.engine import Engine
 from interp.engine.decoding import sequences
 from interp.engine.decoding.sampler import SamplingParams
-from interp.engine.forward.taps import Taps
-from interp.engine.programs.sampling import sample
-from interp.engine.scheduling.memory import Limits
+from interp.engine.forward import wiring
 from interp.model import model_id
 from steering import AddVector, Vector
-from tests.interp.engine.helpers import tasks_for
+from tests.interp.engine.helpers import draw_many, tasks_for
 
 WAITS = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::is_nonzero"}
 
@@ -41,11 +39,13 @@ def last_step(model, edit, trunks, rows, monkeypatch):
             profiler.start()
 
     monkeypatch.setattr(sequences, "download", download)
+    monkeypatch.setattr(wiring, "paged_obstacle", lambda _: None)  # it takes meta for offloaded
     texts = [f"{number} " + "long " * (30 + number) for number in range(trunks)]
     tasks = tasks_for(model, max_tokens=4, texts=texts)
-    limits, rule = Limits(256, 10**9, 4096), SamplingParams(0.6, top_p=0.95)
-    run = PagedBackend(model, Taps(model, [1]), rule, limits, False, on_step)
-    list(run.run(sample(task, range(rows), edit=edit, read=True) for task in tasks))
+    programs = (draw_many(task, range(rows), edit=edit, read=True) for task in tasks)
+    engine, sampling = Engine(model, memory=10**9), SamplingParams(0.6, top_p=0.95)
+    engine.limits.chunk = 4096
+    list(engine.run(programs, [1], on_step=on_step, sampling=sampling))
     assert steps[3] == trunks * rows
     events = [event for event in profiler.events() if event.cpu_parent is None]
     return Counter(event.name for event in events), fetches.count(3)

@@ -9,7 +9,7 @@ from interp import Prompt, load_model
 from interp.engine import Engine
 from interp.engine.attention import kernels, recurrence, tiles
 from interp.engine.forward.architectures import PAGED_TYPES
-from interp.engine.programs.sampling import Task, read_residuals, resample, sample
+from interp.engine.programs.sampling import Task, read_residuals, resample
 from interp.engine.scheduling.memory import bytes_per_token, page_dtype
 from interp.model import model_id
 from interp.text.chat import Chat, Decoding
@@ -18,6 +18,7 @@ from tests import tiny
 from tests.interp.engine.helpers import (
     TEXTS,
     check_against_transformers,
+    draw_many,
     random_probe,
     sampled,
     tasks_for,
@@ -102,16 +103,14 @@ def test_tokens_do_not_depend_on_the_batch(model, alone, rows, chunk, memory, te
 def test_one_candidate_and_a_zero_vector_are_plain_sampling(model, alone):
     vector = Vector(model_id(model).site(1), torch.ones(32))
     for policy in FPCG(random_probe(model, 1), candidates=1), AddVector(vector, 0.0):
-        programs = [
-            p for task in tasks_for(model, (1,), 12) for p in policy.programs(task, range(2))
-        ]
-        traces = [trace for found in Engine(model).run(programs, (1,)) for trace in found]
+        programs = [policy.respond(task, n) for task in tasks_for(model, (1,), 12) for n in (0, 1)]
+        traces = Engine(model).run(programs, (1,))
         assert {(t.prompt, t.response): t.response_ids for t in traces} == alone
 
 
 def test_rollouts_do_not_repeat_the_response(model):
     task = Task("p", Chat(model, Decoding(max_tokens=8), "none").start(Prompt("p", "Hi")))
-    [[(trace, _)]] = Engine(model).run([sample(task, [0])])
+    [[(trace, _)]] = Engine(model).run([draw_many(task, [0])])
     [rollouts] = Engine(model).run([resample(task, trace, {0: range(6)})])
     assert len({trace.answer, *(rollout.answer for rollout in rollouts[0])}) == 7
 
@@ -127,7 +126,7 @@ def test_no_token_is_read_twice(architecture, random_folder):
         return results, sum(steps)
 
     policy = FPCG(random_probe(model, 1), candidates=3)
-    ([trace], [other]), read = read_by([policy.respond(task, 0), policy.respond(task, 1)])
+    (trace, other), read = read_by([policy.respond(task, 0), policy.respond(task, 1)])
     prompt, written = len(trace.prompt_ids), len(trace.response_ids + other.response_ids)
     assert len(trace.ends) > 3
     # The stock cache reads each winning sentence once; the shared trunk has it from its row.
@@ -143,7 +142,7 @@ def test_bfloat16_stays_close_to_float32(random_folder):
     assert model_id(half) == model_id(full)
     edit = AddVector(Vector(model_id(half).site(0), torch.ones(32)), 0.0)
     [[(trace, residuals)]] = Engine(half).run(
-        [sample(tasks_for(half)[1], [0], read=True, edit=edit)], (1,)
+        [draw_many(tasks_for(half)[1], [0], read=True, edit=edit)], (1,)
     )
     [exact] = Engine(full).run([read_residuals(trace)], (1,))
     assert residuals.ends.dtype == torch.bfloat16
@@ -157,6 +156,8 @@ def test_mixed_precision_holds_keys_in_half_the_room(architecture, dtype, random
     )
     assert page_dtype(mixed) == getattr(torch, dtype)
     assert bytes_per_token(mixed) * 4 == bytes_per_token(full) * page_dtype(mixed).itemsize
-    [[(trace, residuals)]] = Engine(mixed).run([sample(tasks_for(mixed)[1], [0], read=True)], (2,))
+    [[(trace, residuals)]] = Engine(mixed).run(
+        [draw_many(tasks_for(mixed)[1], [0], read=True)], (2,)
+    )
     [exact] = Engine(full).run([read_residuals(trace)], (2,))
     assert ((residuals.ends - exact.ends).norm(dim=-1) / exact.ends.norm(dim=-1)).max() < 0.003

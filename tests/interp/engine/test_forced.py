@@ -7,17 +7,19 @@ import transformers
 
 from interp import load_model
 from interp.behaviors import ForcedAnswer
-from interp.engine import Engine
+from interp.engine import Engine, SamplingParams
 from interp.engine.programs import forced
-from interp.engine.programs.forced import Question, forced_answers, forced_log_odds
-from interp.engine.programs.sampling import Task, sample, sample_and_ask
+from interp.engine.programs.forced import Question, forced_answers
+from interp.engine.programs.sampling import Task, sample
 from interp.engine.requests import Branch, Draw, Trunk
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold
 from interp.trace import Trace
+from tests.interp.engine.helpers import draw_many
 
 LETTERS = ForcedAnswer("Answer: (", ("B", "A", "C"), (1, 0, 0))
 TEMPERATURE = 0.7
+COOL = SamplingParams(TEMPERATURE)
 
 
 @pytest.fixture(scope="module", params=["llama", "gpt2"])  # the shared trunk, and the slower path
@@ -43,7 +45,7 @@ def asked(model, text, format=None, scaffold=None):
     start = chat.start(Prompt("p", "Which?"), scaffold)
     trace = Trace.of(start.after(chat.encode(text)), "p", 0, tokens_spent=0)
     question = Question.of(chat, start, LETTERS)
-    [found] = Engine(model, TEMPERATURE).run([forced_answers(question, trace)])
+    [found] = Engine(model).run([forced_answers(question, trace)], sampling=COOL)
     return chat, trace.prompt_ids, found
 
 
@@ -72,13 +74,14 @@ def test_a_fresh_response_is_forced_without_being_read_again(random_folder):
     chat = Chat(model, Decoding(max_tokens=40, sentence_cap=8))
     task = Task("p", chat.start(Prompt("p", "Which?"), None))
     question, engine, read = Question.of(chat, task.cursor, LETTERS), Engine(model), []
-    program = sample_and_ask(replace(task, question=question), 0, True, lambda *_: None)
-    [(trace, odds)] = engine.run([program], on_step=lambda _, tokens: read.append(tokens))
-    [[(alone, _)]] = engine.run([sample(task, [0])])
+    program = sample(replace(task, question=question), 0, force=True)
+    [(trace, _, odds)] = engine.run([program], on_step=lambda _, tokens: read.append(tokens))
+    [[(alone, _)]] = engine.run([draw_many(task, [0])])
     [afterwards] = engine.run([forced_answers(question, alone)])
     assert trace.response_ids == alone.response_ids and len(trace.ends) > 3
     assert odds == pytest.approx(afterwards, abs=1e-5)
-    assert sum(read) < len(trace.prompt_ids)
+    asking = len(chat.encode("\n</think>\n\nAnswer: ("))
+    assert sum(read) < len(trace.prompt_ids) + asking * len(odds)
 
 
 def test_without_markers_the_question_follows_the_text(models):
@@ -103,15 +106,16 @@ def test_candidates_are_asked_on_their_own_keys_and_the_winner_goes_on_unharmed(
             [drawn] = yield [Draw(trunk, cursor, [1, 2, 3], one_sentence=True)]
             candidates, scores = [*drawn, Branch(cursor)], []
             if ask:
-                scores = yield from forced_log_odds(
-                    Question.of(chat, start, LETTERS), trunk, candidates
-                )
+                prefixes = ((trunk.extended(one), one.cursor) for one in candidates)
+                scores = yield from Question.of(chat, start, LETTERS).read(prefixes)
             seen += zip((one.cursor.tokens for one in candidates), scores, strict=False)
             cursor, trunk = drawn[0].cursor, trunk.extended(drawn[0])
         return cursor.tokens, seen
 
-    engine = Engine(model, TEMPERATURE)
-    [(tokens, seen)], [(unasked, _)] = (engine.run([two_sentences(ask)]) for ask in (True, False))
+    engine = Engine(model)
+    [(tokens, seen)], [(unasked, _)] = (
+        engine.run([two_sentences(ask)], sampling=COOL) for ask in (True, False)
+    )
     assert tokens == unasked and len(seen) == 8
     for written, score in seen:
         ids = start.rules.prompt_ids + written

@@ -11,8 +11,8 @@ from interp.engine.forward.hook_effect import hook_effect
 from interp.engine.forward.patching import _bypassed_points
 from interp.engine.hooks import hooked_points, tokenwise
 from interp.engine.interventions import ALONG_TOKENS, Patch
-from interp.engine.programs.sampling import read_residuals, resample, sample
-from tests.interp.engine.helpers import sampled, tasks_for
+from interp.engine.programs.sampling import read_residuals, resample
+from tests.interp.engine.helpers import draw_many, sampled, tasks_for
 
 RESIDUAL = "blocks.1.hook_resid_post"
 
@@ -78,7 +78,7 @@ def test_hooks_mean_what_they_mean_in_transformer_lens(
     engine = Engine(model)
     with model.hooks([(name, hook)]):
         assert "the hook on" in engine.slow_because
-        programs = [sample(task, [number], read=True) for number in range(2)]
+        programs = [draw_many(task, [number], read=True) for number in range(2)]
         [(trace, residuals)], _ = engine.run(programs, (1,), on_step=lambda _, n: read.append(n))
         list(engine.run([resample(task, trace, {1: [0], 2: [0, 1]})]))
         assert_as_in_whole_passes(model, drawn_logits)

@@ -11,15 +11,16 @@ import torch
 from interp import ForelensError, load_model
 from interp.engine import Engine
 from interp.engine.backends import paged
+from interp.engine.decoding.jobs import Request
 from interp.engine.decoding.sampler import Pick
 from interp.engine.decoding.sequences import advance
-from interp.engine.forward.taps import Means
-from interp.engine.programs.sampling import read_residuals, resample, sample
+from interp.engine.forward.wiring import Means
+from interp.engine.programs.sampling import read_residuals, resample
 from interp.engine.requests import Draw, Trunk
 from interp.engine.scheduling import forecast, memory, scheduler
-from interp.engine.scheduling.memory import Footprint, Limits
+from interp.engine.scheduling.memory import Footprint, Limits, Throttle
 from steering import FPCG
-from tests.interp.engine.helpers import random_probe, tasks_for
+from tests.interp.engine.helpers import draw_many, random_probe, tasks_for
 
 pytestmark = pytest.mark.usefixtures("short_pages")
 
@@ -30,11 +31,15 @@ class Countdown:
 
     rules: SimpleNamespace
     left: int
-    tokens = forced = ()
+    forced, at_sentence_end = (), False
+    tokens = property(lambda self: [])
     ended = property(lambda self: not self.left)
 
     def fork(self):
         return Countdown(self.rules, self.left)
+
+    def after(self, tokens):
+        return self.fork()
 
     def push(self, token):
         self.left -= 1
@@ -45,22 +50,28 @@ def schedule(traces, budget, page_length, limit):
 
     def program(number, rows):
         trunk = Trunk([number] * max(cut for cut, _ in rows))
-        rules = {cut: SimpleNamespace(prompt_ids=range(cut), limit=limit) for cut, _ in rows}
+        rules = {cut: SimpleNamespace(prompt_ids=[number] * cut, limit=limit) for cut, _ in rows}
         replies = yield [Draw(trunk, Countdown(rules[cut], n), [0]) for cut, n in rows]
         assert [len(branch.tokens) for [branch] in replies] == [n for _, n in rows]
 
-    programs = (program(number, rows) for number, rows in enumerate(traces))
-    plan = scheduler.Scheduler(
-        programs, Limits(256, budget, 2048), Footprint(1), page_length, Means()
-    )
-    held, read = [], 0
-    while batch := plan.next_batch():
+    plan = scheduler.Scheduler(Throttle(Limits(256, budget, 2048)), Footprint(1), page_length)
+    wiring = SimpleNamespace(means=Means(), shares_keys_with=lambda other: True)
+    held, read, events, running = [], 0, [], []
+    waiting = [Request(n, program(n, rows), None, wiring, events) for n, rows in enumerate(traces)]
+    while waiting or running:
+        while waiting and plan.has_room:
+            running.append(waiting.pop(0))
+            plan.submit(*running[-1].resume())
+        batch = plan.next_batch()
         plan.cache.prepare(batch.spans)
         held.append(plan.bytes_held)
-        read += sum(chunk.span.length for chunk in batch.chunks)
+        read += sum(prefill.span.length for prefill in batch.prefills)
         groups = list(batch.rows)
         plan.settle(batch, advance(groups, {group: [Pick(0)] for group in groups}, []))
-    assert len(plan.output) == len(traces)
+        for request in [one for one in running if one.is_ready() and not one.resume()]:
+            running.remove(request)
+            plan.release(request)
+    assert [event.error for event in events] == [None] * len(traces)
     again = read - sum(max(cut for cut, _ in rows) - 1 for rows in traces)
     sampled = sum(length for rows in traces for _, length in rows)
     busy = held[len(held) // 4 : 3 * len(held) // 4]
@@ -112,7 +123,7 @@ def mixed_work(engine, on_step=None):
     policy = FPCG(random_probe(engine.model, 1), candidates=2)
 
     def study(task):
-        [(trace, residuals), _] = yield from sample(task, range(2), read=True)
+        [(trace, residuals), _] = yield from draw_many(task, range(2), read=True)
         rollouts = yield from resample(task, trace, {0: [0], 1: [0, 1], 2: [0]})
         torch.testing.assert_close(
             (yield from read_residuals(trace)).ends, residuals.ends, atol=1e-3, rtol=0
@@ -120,7 +131,7 @@ def mixed_work(engine, on_step=None):
         found[task.prompt] = trace.response_ids, rollouts
 
     def steered(task):
-        [trace] = yield from policy.respond(task, 0)
+        trace = yield from policy.respond(task, 0)
         found[task.prompt, "steered"] = trace.response_ids
 
     programs = [make(task) for task in tasks[:3] for make in (study, steered)]

@@ -10,6 +10,7 @@ from interp import Prompt, load_model
 from interp.engine import Engine
 from interp.engine.programs.sampling import Task, resample, sample
 from interp.text.chat import Chat, Decoding
+from tests.interp.engine.helpers import draw_many
 
 
 @pytest.fixture(scope="module", params=["llama", "gpt2"])
@@ -25,28 +26,19 @@ def uneven_task(model, text="Hello"):
 
 
 def test_each_row_is_handed_over_at_the_step_that_ends_it(model):
-    task, steps, early = uneven_task(model), [], {}
-
-    def finished(trace, residuals):
+    task, steps, ended = uneven_task(model), [], []
+    [(trace, *_)] = Engine(model).run([sample(task, 0)])
+    program = resample(task, trace, {0: range(8)}, finished=lambda *row: row)
+    for event in Engine(model).run([program], on_step=lambda *counts: steps.append(counts)):
         model(torch.tensor([[1, 2]]))  # the model is its own again
-        early[trace.response] = trace, residuals, len(steps)
-
-    program = sample(task, range(3, 11), read=True, finished=finished)
-    [results] = Engine(model).run([program], (1,), on_step=lambda *counts: steps.append(counts))
-    assert [early[trace.response][:2] for trace, _ in results] == results
-    assert len({len(trace.response_ids) for trace, _ in results}) > 3
-    assert len({step - len(trace.response_ids) for trace, _, step in early.values()}) == 1
+        ended.append((event, len(steps)))
+    *early, (by_step, _) = ended
+    assert [outcome for (_, _, outcome), _ in sorted(early)] == by_step[0]
+    assert len({outcome.tokens_spent for outcome in by_step[0]}) > 3
+    assert len({step - outcome.tokens_spent for (_, _, outcome), step in early}) == 1
     sampled, read = map(sum, zip(*steps, strict=True))
-    assert sampled == sum(trace.tokens_spent for trace, _ in results)
+    assert sampled == sum(outcome.tokens_spent for outcome in by_step[0])
     assert len(task.cursor.rules.prompt_ids) - read in (0, 1)
-
-    trace, rollouts = max((trace for trace, _ in results), key=lambda t: len(t.ends)), {}
-    wanted = {0: [4, 7], 2: [1]}
-    program = resample(
-        task, trace, wanted, finished=lambda *row: rollouts.update({row[:2]: row[2]})
-    )
-    [by_step] = Engine(model).run([program])
-    assert by_step == {step: [rollouts[step, n] for n in wanted[step]] for step in wanted}
 
 
 def test_a_long_stage_keeps_the_batch_full_and_holds_nothing_finished(random_folder):
@@ -56,7 +48,7 @@ def test_a_long_stage_keeps_the_batch_full_and_holds_nothing_finished(random_fol
         for number in range(60):
             task = uneven_task(model, f"{number} apples")
             alive.add(task.cursor)
-            yield sample(task, range(3))
+            yield draw_many(task, range(3))
 
     held = []
     engine = Engine(model, rows=12)
@@ -64,6 +56,6 @@ def test_a_long_stage_keeps_the_batch_full_and_holds_nothing_finished(random_fol
         if count == 40:
             gc.collect()
             held.append(len(alive))
-    assert held[0] <= 13
+    assert held[0] <= 13 + 4  # with the spare trunks'
     busy = steps[:-24]
     assert sum(busy) / len(busy) > 0.9 * 12

@@ -6,9 +6,9 @@ from transformers import AutoModelForCausalLM
 
 from interp import load_model, sentence_activations
 from interp.engine import Engine
-from interp.engine.programs.sampling import read_residuals, sample
+from interp.engine.programs.sampling import read_residuals
 from interp.site import Tap
-from tests.interp.engine.helpers import tasks_for
+from tests.interp.engine.helpers import draw_many, tasks_for
 
 TAPS = [Tap(0, "attn_out"), 1, Tap(1, "mlp_out", mean=True), Tap(1, "attn_out"), Tap(1, mean=True)]
 MODULES = {
@@ -43,7 +43,7 @@ def test_sites_and_means_while_sampling_and_reading(architecture, random_folder)
     engine = Engine(load_model(random_folder(architecture), "cpu"))
     engine.limits.chunk = 3  # so that sentences straddle chunks
     [task] = tasks_for(engine.model, max_tokens=9, texts=["Hey"], cap=4)
-    [[_, (trace, drawn)]] = engine.run([sample(task, range(2), read=True)], TAPS)
+    [[_, (trace, drawn)]] = engine.run([draw_many(task, range(2), read=True)], TAPS)
     [read] = engine.run([read_residuals(trace)], TAPS, residuals_only=True)
     tokens, ends = trace.prompt_ids + trace.response_ids, trace.positions
     each = outputs(random_folder(architecture), MODULES[architecture], tokens)

@@ -12,11 +12,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from interp import ForelensError, Prompt, Scaffold, load_model, sentence_activations
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, sample
+from interp.engine.programs.sampling import Task
 from interp.model import checkpoint, decoder_blocks, model_id
 from interp.site import same_weights
 from interp.text.chat import Chat, Decoding
 from tests import tiny
+from tests.interp.engine.helpers import draw_many
 from tests.interp.model.test_identity import format_1_revision
 
 TOKENS = torch.arange(20, 40)[None]
@@ -155,7 +156,7 @@ def test_a_special_token_past_the_logits_is_no_obstacle(tmp_path):
     model = load_model(tiny.save(tmp_path, plain, tokenizer), "cpu")
     chat = Chat(model, Decoding(sentence_cap=3), "scaffold", has_scaffold=True)
     start = chat.start(Prompt("p", "Hi"), Scaffold("So.", " Answer: (", ("A", "B"), 1))
-    [[(trace, _)]] = Engine(model).run([sample(Task("p", start), [0])])
+    [[(trace, _)]] = Engine(model).run([draw_many(Task("p", start), [0])])
     assert model.to_string(trace.response_ids)[-2:] in ("(A", "(B")
 
 

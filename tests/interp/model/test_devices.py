@@ -11,9 +11,10 @@ from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, load_model
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, sample
+from interp.engine.programs.sampling import Task
 from interp.model import default_device, devices
 from interp.text.chat import Chat, Decoding
+from tests.interp.engine.helpers import draw_many
 
 
 class TwoDevices(TorchFunctionMode):
@@ -33,7 +34,7 @@ class TwoDevices(TorchFunctionMode):
 
 def sampled(model):
     task = Task("p", Chat(model, Decoding(max_tokens=6)).start(Prompt("p", "Hi")))
-    [found] = Engine(model).run([sample(task, range(3))])
+    [found] = Engine(model).run([draw_many(task, range(3))])
     return [trace.response_ids for trace, _ in found]
 
 

@@ -5,11 +5,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from interp import ForelensError, Prompt, load_model, sentence_activations, split_sentences
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, sample
+from interp.engine.programs.sampling import Task
 from interp.model import model_id
 from interp.text.chat import Chat, Decoding
 from steering import AddVector, Vector
 from tests import tiny
+from tests.interp.engine.helpers import draw_many
 
 
 def hooked_transformer_script(model):
@@ -41,11 +42,11 @@ def test_the_model_is_the_same_before_during_and_after_the_engine(architecture, 
     model.add_perma_hook("blocks.2.hook_resid_post", lambda resid, hook: fired.append(1))
     hooks = hooks_on(model)
     task = Task("p", Chat(model, Decoding(max_tokens=5)).start(Prompt("p", "Hi")))
-    for _ in Engine(model, rows=1).run([sample(task, [n], read=True) for n in range(2)], [1]):
+    for _ in Engine(model, rows=1).run([draw_many(task, [n], read=True) for n in range(2)], [1]):
         assert all(map(torch.equal, before, hooked_transformer_script(model)))
     with pytest.raises(ZeroDivisionError):
         edit = Exploding(Vector(model_id(model).site(0), torch.ones(32)))
-        list(Engine(model).run([sample(task, [0], edit=edit)]))
+        list(Engine(model).run([draw_many(task, [0], edit=edit)]))
     assert fired and hooks_on(model) == hooks
     assert all(map(torch.equal, before, hooked_transformer_script(model)))
 

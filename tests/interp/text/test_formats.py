@@ -8,12 +8,13 @@ from transformers import AutoModelForCausalLM
 
 from interp import ForelensError, Prompt, Scaffold, load_model
 from interp.engine import Engine
-from interp.engine.programs.sampling import Task, resample, sample
+from interp.engine.programs.sampling import Task, resample
 from interp.text.chat import Chat, Decoding
 from interp.text.formats import get_format
 from interp.text.reasoning import Reasoning, reasoning_of
 from interp.trace import Trace
 from tests import tiny
+from tests.interp.engine.helpers import draw_many
 from tests.interp.text.scripted import MARKERS, template
 
 HARMONY = "<|end|><|start|>assistant<|channel|>final<|message|>"
@@ -72,7 +73,7 @@ def test_a_budget_closes_the_reasoning(family, chat_with):
 
 def test_the_engine_writes_the_closing_when_the_budget_is_spent(chat_with):
     chat, model = chat_with("deepseek_r1_distill", reasoning_budget=4, max_tokens=90)
-    [found] = Engine(model).run([sample(Task("p", chat.start(PROMPT)), range(6))])
+    [found] = Engine(model).run([draw_many(Task("p", chat.start(PROMPT)), range(6))])
     assert sum("my answer now.\n</think>" in trace.text for trace, _ in found) >= 4
 
 
@@ -102,7 +103,7 @@ def test_a_template_without_reasoning_gets_the_scaffold_or_none(chat_with):
 def test_the_scaffolds_odds_are_the_models(chat_with):
     chat, model = chat_with("smollm2", has_scaffold=True, sentence_cap=8)
     task = Task("p", chat.start(PROMPT, Scaffold("Well.", " It is", (" ok", " bad"), 2)))
-    [found] = Engine(model).run([sample(task, range(8))])
+    [found] = Engine(model).run([draw_many(task, range(8))])
     plain = AutoModelForCausalLM.from_pretrained(model.cfg.model_name)
     for trace, _ in found:
         assert trace.sentences[2] == trace.answer == (" It is bad", " It is ok")[trace.grade]
