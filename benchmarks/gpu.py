@@ -8,6 +8,7 @@ python benchmarks/gpu.py --device cpu --shape tiny
 import argparse
 import sys
 import time
+from dataclasses import replace
 from importlib.metadata import version
 
 from analyses.work.quiet import silence_libraries
@@ -23,6 +24,7 @@ from interp import load_model  # noqa: E402
 from interp.engine import Engine  # noqa: E402
 from interp.engine.attention.kernels import fused_kernel  # noqa: E402
 from interp.engine.programs.sampling import Task, sample  # noqa: E402
+from interp.site import Tap  # noqa: E402
 
 # Between them: sliding windows, sinks, experts, soft caps, shared keys and recurrent layers.
 ARCHITECTURES = "qwen3", "gpt_oss", "gemma2", "gemma4_text", "qwen3_5_text"
@@ -52,7 +54,8 @@ def parity(plain):
     model = load_model(plain, tokenizer=TOKENIZER)
     layer, chat = model.cfg.n_layers - 2, endless_chat(model, sentence_cap=4)
     task = Task("parity", chat.follow(natural_tokens(model, 250, 0), 12))
-    [found] = Engine(model).run([sample(task, range(4), read=True)], [layer])
+    task = replace(task, taps=(Tap(layer),))
+    found = [own[:2] for own in Engine(model).run((sample(task, n) for n in range(4)), task.taps)]
     truths = [residuals_of(plain, trace, layer) for trace, _ in found]
     pairs = zip(found, truths, strict=True)
     ours = max(relative_error(own.ends[:, 0], truth) for (_, own), truth in pairs)

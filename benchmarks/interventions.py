@@ -17,6 +17,7 @@ import pandas as pd
 
 from analyses import Study
 from analyses.arms.comparison import shift
+from analyses.arms.stage import measure
 from analyses.sentences.importance import key_sentences, with_importance
 from analyses.terminal.bars import Bars
 from analyses.work.quiet import silence_libraries
@@ -59,7 +60,7 @@ def steering(study):
     policies = [FPCG(PROBE, way, candidates=4, select_answer=False) for way in ("away", "toward")]
     rows = study.compare(Unsteered(), *policies, responses=1)
     print(rows.drop(columns="by_letter").round(3).T.to_string())
-    away, toward = study.work.steered(policies, "test", 1)
+    away, toward = (one.traces for one in measure(study.work, policies, "test", 1))
     print("spread", shift(toward, away, study.all_prompts))
 
 

@@ -4,14 +4,14 @@ python benchmarks/probe_sweep.py [--rows 40000] [--dims 5120] [--layers 8]
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -24,6 +24,7 @@ PARTS = ["prompt"] + ["early"] * 12 + ["middle"] * 12 + ["late"] * 12 + ["answer
 RESPONSES = 10
 ROLLOUTS = 10
 FACTORS = 256
+PROCESS = psutil.Process()
 
 
 def make_rows(split: str, size: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -81,6 +82,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=40_000, help="training rows")
     parser.add_argument("--dims", type=int, default=5120)
     parser.add_argument("--layers", type=int, default=8)
+    parser.add_argument("--pool", default="both", help="as wide as the default one")
     parser.add_argument("--folder", help="where to write the layers (5 GB at full size)")
     options = parser.parse_args()
     rng = np.random.default_rng(0)
@@ -94,18 +96,20 @@ def main() -> None:
             )
             for name, size in sizes.items()
         )
-        marks = [time.perf_counter()]
-        sweep = sweep_probes(
-            train, val, test, train.layers, progress=lambda _: marks.append(time.perf_counter())
-        )
+        splits = (one.pooled(options.pool) for one in (train, val, test))
+        before, start = PROCESS.memory_info().rss, time.perf_counter()
+        with ThreadPoolExecutor(1) as pool:
+            sweeping, peak = pool.submit(sweep_probes, *splits, train.layers), before
+            while not wait([sweeping], 0.005).done:
+                peak = max(peak, PROCESS.memory_info().rss)
+        sweep, seconds = sweeping.result(), time.perf_counter() - start
 
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    layer = 4 * options.dims * (len(train) + len(val) + len(test))
     print(f"{len(train)} training, {len(val)} validation and {len(test)} test rows")
     print(f"{options.dims} dimensions, {torch.get_num_threads()} threads")
-    print("seconds per layer:", " ".join(f"{seconds:.1f}" for seconds in np.diff(marks)))
+    print(f"{seconds / options.layers:.1f} seconds a layer")
     print(f"best layer {sweep.best_layer['prediction']}, planted at {options.layers // 2}")
-    print(f"peak RSS {peak:.2f} GB")
+    print(f"peak memory rose by {(peak - before) / layer:.2f} times a layer in float32")
 
 
 if __name__ == "__main__":

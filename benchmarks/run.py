@@ -13,7 +13,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -40,6 +42,10 @@ def parse():
     add("--cpu-time", action="store_true", help="count processor seconds, on a busy machine")
     add("--vllm-python", help="the Python of an environment that has vLLM")
     add("--vllm-dtype", help="default: as the other peers")
+    add("--vllm-eager", action="store_true", help="without compilation")
+    add("--vllm-batch", type=int, default=512, help="its most tokens in a step")
+    add("--vllm-page", type=int, default=32, help="its tokens in a page, on a CPU")
+    add("--runs", type=int, default=1, help="gives each ratio's median and range")
     add("--json", action="store_true")
     return parser.parse_args()
 
@@ -136,21 +142,25 @@ def ratios_of(found):
 
 
 def main():
-    options, found = parse(), {}
+    options = parse()
+    runs = [{} for _ in range(options.runs)]
     with tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor(1) as pool:
             job = pool.submit(describe_job, options, folder).result()
-        for side in options.sides:
+        for found, side in product(runs, options.sides):
             if side != "vllm" or options.vllm_python:
                 found[side] = run_side(side, job)
                 print(side, found[side], file=sys.stderr)
+    each = [ratios_of(found) for found in runs]
+    ratios = {name: [own[name] for own in each if name in own] for name in each[0]}
     if options.json:
         setup = vars(options) | {name: job[name] for name in ("threads", "torch")}
-        print(json.dumps({"ratios": ratios_of(found), "sides": found, "setup": setup}))
+        medians = {name: median(own) for name, own in ratios.items()}
+        print(json.dumps({"ratios": medians, "sides": runs[0], "runs": runs, "setup": setup}))
     else:
-        for name, ratio in ratios_of(found).items():
-            print(f"{name:40}{ratio:6.2f}")
-    return any("failed" in result for result in found.values())
+        for name, own in ratios.items():
+            print(f"{name:40}{median(own):6.2f}  ({min(own):.2f} to {max(own):.2f})")
+    return any("failed" in result for found in runs for result in found.values())
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from published import Published
 from analyses import Run, Study
 from analyses.arms.comparison import Label
 from analyses.arms.kit import Kit
-from analyses.arms.stage import compare_arms
+from analyses.arms.stage import arm_results, draw_arms
 from analyses.probes import stage
 from analyses.probes.same_place import readings_on_test
 from analyses.probes.sweep import sweep_probes
@@ -68,23 +68,29 @@ def restore(published, folder, prompts):
                 work.grading.save(kind, own)
 
 
+class PublishedKit(Kit):
+    def fitted(self, name):
+        return Probe.load(self.folder / f"{name.replace('linear', 'probe')}.safetensors")
+
+    def vector(self, layer):
+        return Vector.load(self.folder / "vector.safetensors")
+
+
 def finish(published, folder, **hardware):
     work = Study(folder, progress=Bars(), **hardware).work
-    kit = Kit(work)
-    kit.probe, kit.detector = (
-        Probe.load(published.folder / f"{name}.safetensors") for name in ("probe", "detection")
-    )
-    kit.vectors = [Vector.load(published.folder / "vector.safetensors")]
+    kit = PublishedKit(work)
+    kit.folder = published.folder
     with work.session():
         work.rollouts(work.traces("test"), work.run.cuts("test"))
         published.save_samples(work.run)
-        rows = compare_arms(kit)["steering"]
+        draw_arms(kit)
+        rows = arm_results(kit)["steering"]
     published.write_json("arms.json", [{n: row[n] for n in Label.__annotations__} for row in rows])
     published.save_samples(work.run)
 
 
 def save_probes(published, folder):
-    """The test rollouts play no part in these, so they need not have been drawn."""
+    """The test rollouts play no part in these: with `--rollouts 0`, a run need not draw them."""
     study = Study(folder, progress=Bars())
     work, settings, depth = study.work, study.settings, study.work.run.model.layers
     fitted = {name: study.probe()[name] for name in ("best_layer", "fitted", "geometry")}

@@ -29,13 +29,15 @@ def main():
         job["model"],
         dtype=job["vllm_dtype"],
         enable_prefix_caching=True,
-        enforce_eager=True,
+        enforce_eager=job["vllm_eager"],
         generation_config="vllm",
         max_model_len=1 + max(cut + length for cut, length in job["rollouts"]),
-        max_num_batched_tokens=512,
+        max_num_batched_tokens=job["vllm_batch"],
         max_num_seqs=len(job["rollouts"]),
         skip_tokenizer_init=True,
-        **({"block_size": 32} if job["device"] == "cpu" else {}),  # smaller pages share more
+        **(
+            {"block_size": job["vllm_page"]} if job["device"] == "cpu" else {}
+        ),  # smaller pages share more
     )
 
     def generate(trunk, rollouts):

@@ -70,9 +70,9 @@ class Steering:
 
     def on_engine(self, engine):
         policy = FPCG(self.probe, candidates=self.candidates)
-        programs = (program for task in self.tasks for program in policy.programs(task, [0]))
+        programs = (policy.respond(task, 0) for task in self.tasks)
         assert (
-            sum(len(found[0].response_ids) for found in engine.run(programs, (self.layer,)))
+            sum(len(found.response_ids) for found in engine.run(programs, (self.layer,)))
             == self.tokens
         )
 

@@ -23,6 +23,7 @@ _FIGURES: dict[str, tuple[Callable[[Data], Figure], str]] = {
     "sweeps": (sweeps, "steering_sweeps"),
     "early_exit": (early_exit, "early_exit"),
 }
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # equal runs give equal files
 
 
 def render(data: Data, suffix: str) -> Iterator[tuple[str, bytes]]:
@@ -31,5 +32,5 @@ def render(data: Data, suffix: str) -> Iterator[tuple[str, bytes]]:
         if data.get(needs):
             with matplotlib.rc_context(STYLE):
                 out = io.BytesIO()
-                draw(data).savefig(out, format=suffix, dpi=160)
+                draw(data).savefig(out, format=suffix, dpi=160, metadata=_UNDATED.get(suffix))
             yield name, out.getvalue()

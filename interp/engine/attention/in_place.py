@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from interp.engine.attention.kv_cache import Pages
 from interp.engine.attention.tiles import LayerKind, Tile
@@ -41,6 +40,7 @@ class InPlaceAttention:
         hidden = (places < oldest[:, None]) | (places >= end[:, None])
 
         self._query = torch.from_numpy(query[order])
+        self._column = self._query[:, None]
         self._source = torch.from_numpy(token[read] * heads + head)
         self._hidden = torch.from_numpy(np.flatnonzero(hidden[read]))
         self._keys = _rows_of(block, d_head), _starts(np.arange(len(block) + 1) * d_head)
@@ -63,9 +63,9 @@ class InPlaceAttention:
         scores.view(-1).index_fill_(0, self._hidden, -torch.inf)
         peak = scores.new_full((len(self.tokens) * heads,), -torch.inf)
         peak.scatter_reduce_(0, owner, scores.amax(-1), "amax")
-        scores.sub_(peak[owner, None]).exp_()
+        scores.sub_(peak.take(self._column)).exp_()
         total = torch.zeros(len(peak)).scatter_add_(0, owner, scores.sum(-1).float())
-        scores.mul_(total.reciprocal().to(scores.dtype)[owner, None])
+        scores.mul_(total.reciprocal().to(scores.dtype).take(self._column))
         out = _sums(pages.view(-1, d_head), *self._values, scores)
         return out.view(-1, heads, d_head).float(), (peak + total.log()).view(-1, heads)
 
@@ -79,11 +79,7 @@ def _starts(values: Int[np.ndarray, " bag"]) -> Int[Tensor, " bag"]:
 
 
 def _sums(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
-    return embedding_bag(
-        rows,
-        table,
-        starts,
-        mode="sum",
-        per_sample_weights=weights.view(-1),
-        include_last_offset=True,
-    )
+    each = weights.view(-1)
+    return torch.embedding_bag(
+        table, rows, starts, per_sample_weights=each, include_last_offset=True
+    )[0]

@@ -25,7 +25,7 @@ class StepAttention:
         self, cache: KVCache, rows: Sequence[Span], chunks: Sequence[Span], dtype: torch.dtype
     ) -> None:
         self.cache, self.rows, self.chunks, self.dtype = cache, rows, chunks, dtype
-        self._plans: dict[LayerKind, _Plan] = {}
+        self._plans: dict[Hashable, _Plan] = {}
 
     def __call__(
         self,
@@ -39,11 +39,12 @@ class StepAttention:
         softcap: float | None,
     ) -> Float[Tensor, "token head d_head"]:
         (_, kv_heads, d_head), length = key.shape, self.cache.page_length
-        dtype = torch.float32 if query.is_cpu else self.dtype
-        kind = LayerKind(query.device, dtype, query.shape[1], kv_heads, d_head, length, window)
-        if kind not in self._plans:
-            self._plans[kind] = _Plan(self.rows, self.chunks, kind)
-        plan, key, value = self._plans[kind], key.to(self.dtype), value.to(self.dtype)
+        if not (plan := self._plans.get(alike := (query.device, query.shape, kv_heads, window))):
+            dtype = torch.float32 if query.is_cpu else self.dtype
+            kind = LayerKind(query.device, dtype, query.shape[1], kv_heads, d_head, length, window)
+            plan = self._plans[alike] = _Plan(self.rows, self.chunks, kind)
+        if key.dtype != self.dtype or value.dtype != self.dtype:
+            key, value = key.to(self.dtype), value.to(self.dtype)
         pages = self.cache.pages.buffer(layer, key, (2, kv_heads, length, d_head))
         plan.write(pages, key, value)
         found = [part.attend(query, pages, scale, softcap) for part in plan.parts]

@@ -30,6 +30,7 @@ class PagedBackend:
         page_length = _CPU_PAGE if on_cpu else _ACCELERATOR_PAGE
         self.model, self.scheduler = model, Scheduler(throttle, Footprint.of(model), page_length)
         self.submit, self.release = self.scheduler.submit, self.scheduler.release
+        self._blocks = [block.hook_out for block in model.blocks]
         self._patch = lru_cache(8)(partial(EnginePatch, model))
         self._page_dtype, self._in_step = page_dtype(model), set[Request]()
 
@@ -83,7 +84,8 @@ class PagedBackend:
         def own(wiring: Wiring, read: Float[Tensor, "*token point d_model"]) -> Tensor:
             return read if wiring.points == points else read[..., columns[wiring], :]
 
-        used = frozenset(points).union(*(wiring.hooks for wiring in places))
+        edited = {self._blocks[n] for edit in set(edits) if edit for n in edit.layers}
+        used = frozenset(points).union(edited, *(wiring.hooks for wiring in places))
         layout = self.scheduler.cache, batch.row_spans, [one.span for one in batch.prefills]
         with self._patch(used), at_positions(positions):
             output, residuals = forward(

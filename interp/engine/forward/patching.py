@@ -8,11 +8,10 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
-from transformer_lens.model_bridge.generalized_components import AttentionBridge, BlockBridge
+from transformer_lens.model_bridge.generalized_components import AttentionBridge
 from transformer_lens.model_bridge.generalized_components.base import GeneralizedComponent
 from transformer_lens.model_bridge.generalized_components.gated_delta_net import GatedDeltaNetBridge
 from transformers import AttentionInterface
@@ -23,12 +22,12 @@ from interp.engine.forward.architectures import (
     owner_of_keys,
     recurrent_layers,
 )
+from interp.engine.forward.shortcuts import Swap, is_hooked, shortcuts
 from interp.engine.hooks import hooked_points, suits_a_step
 
 _IMPLEMENTATION = "forelens"
 _ABSENT = object()
 _MIXERS = AttentionBridge, GatedDeltaNetBridge  # the parts that carry one token to another
-_Swap = tuple[dict[str, Any], str, Any]  # a table, a name in it, and the value that it takes
 
 
 def paged_obstacle(model: Any) -> str | None:
@@ -68,7 +67,7 @@ def _attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Float[Tensor, "1 token head d_head"], None]:
-    flat = (rearrange(part, "1 head token d -> token head d") for part in (query, key, value))
+    flat = (part[0].transpose(0, 1) for part in (query, key, value))
     out = step_attention(owner_of_keys(module), *flat, scaling, sliding_window, s_aux, softcap)
     return out[None], None
 
@@ -82,31 +81,33 @@ class EnginePatch:
     It is opened for each step, so that callers find the model as they left it between steps.
     """
 
-    def __init__(self, model: Any, read: Collection[HookPoint]) -> None:
-        config = model.original_model.config
-        self._swaps: list[_Swap] = [
-            (config.__dict__, "_attn_implementation_internal", _IMPLEMENTATION),
-            *_unwrapped(model.original_model, {*read, *hooked_points(model)}),
+    def __init__(self, model: Any, used: Collection[HookPoint]) -> None:
+        root = model.original_model
+        self._swaps: list[Swap] = [
+            (root.config.__dict__, "_attn_implementation_internal", _IMPLEMENTATION),
+            *_unwrapped(root, {*used, *hooked_points(model)}),
             *(_forward_of(one, gated_delta_forward) for one in recurrent_layers(model)),
         ]
+        with self:  # so that it sees the modules that will run
+            self._swaps = [*self._swaps, *shortcuts(root)]
 
     def __enter__(self) -> None:
-        self._before = [(table, name, table.get(name, _ABSENT)) for table, name, _ in self._swaps]
+        self._before = [table.get(name, _ABSENT) for table, name, _ in self._swaps]
         for table, name, value in self._swaps:
             table[name] = value
 
-    def __exit__(self, *_: object) -> None:
-        for table, name, value in self._before:
+    def __exit__(self, *_error: object) -> None:
+        for (table, name, _), value in zip(self._swaps, self._before, strict=False):
             if value is _ABSENT:
                 table.pop(name, None)
             else:
                 table[name] = value
 
 
-def _unwrapped(parent: nn.Module, used: set[HookPoint]) -> Iterator[_Swap]:
+def _unwrapped(parent: nn.Module, used: set[HookPoint]) -> Iterator[Swap]:
     for name, child in parent.named_children():
         if isinstance(child, GeneralizedComponent):
-            if not isinstance(child, BlockBridge) and not _is_needed(child, used):
+            if not _is_needed(child, used):
                 yield parent._modules, name, child.original_component
             elif isinstance(child, _MIXERS):
                 yield _forward_of(child, _hooked_mixer)
@@ -114,17 +115,14 @@ def _unwrapped(parent: nn.Module, used: set[HookPoint]) -> Iterator[_Swap]:
         yield from _unwrapped(child, used)
 
 
-def _forward_of(module: nn.Module, forward: Callable[..., Any]) -> _Swap:
+def _forward_of(module: nn.Module, forward: Callable[..., Any]) -> Swap:
     # accelerate's forward moves the inputs to the module's device, and then calls this one.
     name = "_old_forward" if "_old_forward" in module.__dict__ else "forward"
     return module.__dict__, name, partial(forward, module)
 
 
 def _is_needed(wrapper: nn.Module, used: set[HookPoint]) -> bool:
-    # A wrapper that accelerate has given its own forward moves tensors between devices.
-    return any(
-        one in used or one._forward_hooks or "_hf_hook" in one.__dict__ for one in wrapper.modules()
-    )
+    return any(one in used or is_hooked(one) for one in wrapper.modules())
 
 
 def _hooked_mixer(bridge: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:

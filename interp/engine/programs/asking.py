@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from interp.engine.requests import Draw, Trunk
+from interp.engine.requests import Branch, Draw, Trunk
 from interp.text.cursor import Cursor
 
 _ANY_STREAM = (0,)  # only the odds are kept, never the word that is drawn at them
@@ -11,7 +11,14 @@ _ANY_STREAM = (0,)  # only the odds are kept, never the word that is drawn at th
 
 def ask(trunk: Trunk, at: Cursor, told: Sequence[int] = (), words: Sequence[int] = ()) -> Draw:
     """Its one branch has the odds of `words` after `told`, or with none, the residuals there."""
-    return Draw(trunk, _Asking(at, told, words), _ANY_STREAM, read=not words, told=told)
+    cursor: Cursor = _Asking(at, told, words)
+    if len(trunk.tokens) == len(cursor.rules.prompt_ids) and len(told) > 1:
+        # As part of the trunk they are kept, for a second question that begins alike.
+        known = Branch(
+            cursor.after(told[:-1]), list(told[:-1]), [False] * (len(told) - 1), tail=trunk.tail
+        )
+        trunk, cursor, told = trunk.extended(known), known.cursor, told[-1:]
+    return Draw(trunk, cursor, _ANY_STREAM, read=not words, told=told)
 
 
 class _Asking(Cursor):
