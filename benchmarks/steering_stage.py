@@ -3,7 +3,7 @@
     python benchmarks/steering_stage.py [--against REVISION]
 
 It is the demo's model and behaviour at a smaller size, with the default arms: FPCG, and both
-vectors with their multipliers searched for. Rates are over the stage's whole processor time. Sampled
+vectors with their multipliers searched for. Rates are over the stage's processor time. Sampled
 tokens include rejected candidates. Computed ones are all that pass through the model, so also
 prompts, forced answers and the second pass that gives a vector's perplexity.
 """

@@ -88,7 +88,9 @@ def check_shown(shown, names):
     """Holds each frame of scores or rates against the snippet's own probes and responses."""
     for frame in (one for one in shown if isinstance(one, pd.DataFrame)):
         if "method" in frame:
-            check_rates(frame, names["study"], "val" if "AskFirst" in names else "test")
+            check_rates(
+                frame, names["study"], "val" if {"AskFirst", "scorers"} & {*names} else "test"
+            )
         for name in set(frame.get("probe", ())) & set(names):
             if isinstance(names[name], Probe):
                 found = cell(frame, "outcome_brier", probe=name, part="reasoning")

@@ -9,8 +9,8 @@ from analyses.probes.baselines import CONTROLS, RIVALS
 from analyses.probes.precision import precision_rows
 from analyses.probes.standings import JOINED, Readings, Standings, standings
 from analyses.probes.sweep import in_memory, readings
+from analyses.probes.text_features import NoEncoder
 from analyses.probes.trial import ByPart, HeldOut, Predictions, Trial, can_predict_from, outcomes_of
-from interp.errors import ForelensError
 from interp.probing.probes import Probe
 from interp.stats.platt import Joined
 from interp.stats.rows import graded_in
@@ -42,7 +42,7 @@ def assess(trial: Trial, detectors: dict[str, Probe] | None = None) -> Assessmen
     for name, baseline in (RIVALS | CONTROLS).items():
         try:
             readers[name] = baseline(trial)
-        except ForelensError as error:  # as when the sentence encoder cannot be downloaded
+        except NoEncoder as error:
             failures.append(str(error))
     for name in RIVALS.keys() & readers.keys():
         readers[name + JOINED] = _joined(trial, readers[name], readers["activations"])

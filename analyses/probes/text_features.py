@@ -14,6 +14,7 @@ from torch import Tensor
 
 from analyses.probes.trial import Trial
 from interp.behaviors.graders.with_model import batches, loading
+from interp.errors import ForelensError
 from interp.model import default_device
 from interp.pools import pool_rows
 from interp.stats.rows import response_ids
@@ -112,9 +113,16 @@ def embeddings(trial: Trial) -> Reads:
     return read
 
 
+class NoEncoder(ForelensError):
+    """It could not be downloaded. The other rivals are still scored."""
+
+
 @torch.no_grad()
 def embedded(texts: Sequence[str]) -> Float[Tensor, "text dim"]:
-    tokenizer, model = _encoder()
+    try:
+        tokenizer, model = _encoder()
+    except ForelensError as error:
+        raise NoEncoder(str(error)) from error
     found: dict[str, Tensor] = {}
     try:
         model.to(default_device())

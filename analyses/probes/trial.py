@@ -54,18 +54,16 @@ class Trial:
             carries=[probe.settings.get("carry", 1.0)],
         )
 
-    def read_by(self, probe: Probe, deviation: float = FITTED) -> ByPart:
-        return self.calibrated(
-            HeldOut(probe.predict(self.val), probe.predict(self.test)), deviation
-        )
+    def read_by(self, probe: Probe) -> ByPart:
+        return self.calibrated(HeldOut(probe.predict(self.val), probe.predict(self.test)))
 
-    def calibrated(self, read: HeldOut | ByPart, deviation: float = FITTED) -> ByPart:
+    def calibrated(self, read: HeldOut | ByPart) -> ByPart:
         """For each part, rescaled to the outcomes of that part's validation rows."""
         found = dict.fromkeys(self.parts, read) if isinstance(read, HeldOut) else dict(read)
         for part, own in found.items():
             if (known := graded_in(self.val.rows, part)).any():
                 line = Platt.fit(
-                    own.val[known], *outcomes_of(self.val.rows[known]), LEAST_SLOPE, deviation
+                    own.val[known], *outcomes_of(self.val.rows[known]), LEAST_SLOPE, FITTED
                 )
                 found[part] = HeldOut(line(own.val), line(own.test))
         return found

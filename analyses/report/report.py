@@ -55,11 +55,6 @@ def _reasoning(traces: list[Trace], format: str) -> dict[str, float | None] | No
     }
 
 
-def _with_site(row: dict[str, Any], pool: str) -> dict[str, Any]:
-    """Results that were stored without a site are those of the residual stream."""
-    return row if "hook" in row else row | {"hook": "resid_post", "pool": pool}
-
-
 class ReportData:
     """`data` is what `report --json` prints. Stages that have not run are empty lists."""
 
@@ -74,14 +69,10 @@ class ReportData:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """Every prefix of every split, with the best probe's or the file's prediction.
-
-        The earlier rule stored a probe's readings of its own training prompts, which are left out.
-        """
+        """Every prefix of every split, with the best probe's or the file's prediction."""
         ours, frames = self.results["probes"].get("predictions", {}), []
         for split, traces in self.traces.items():
-            held_out = ours if split != "train" or "evidence" in self.results["probes"] else {}
-            known = [held_out.get(t.key) or (t.published or {}).get("predicted") for t in traces]
+            known = [ours.get(t.key) or (t.published or {}).get("predicted") for t in traces]
             predicted = [
                 p
                 for t, own in zip(traces, known, strict=True)
@@ -108,8 +99,7 @@ class ReportData:
         rollouts = [one for own in run.rollouts(cuts).values() for one in own.values()]
         format = run.settings.format or "none"
         marked = run.settings.format not in ("none", "scaffold")
-        dense = [_with_site(row, run.settings.pool) for row in probes.get("probes", [])]
-        sparse = [_with_site(row, "last") for one in features for row in one["rows"]]
+        sparse = [row for one in features for row in one["rows"]]
         data = {
             "model": run.settings.model,
             "behavior": run.manifest.behavior.name,
@@ -125,7 +115,7 @@ class ReportData:
             "by_letter": rates_by_letter(traces, run.all_prompts),
             "answers": AnswerReader(run).by_prompt(traces),
             "hints": hint_rows(run),
-            "probes": [*dense, *sparse, *self._imported_rows(traces)],
+            "probes": [*probes.get("probes", []), *sparse, *self._imported_rows(traces)],
             "best_layer": probes.get("best_layer", {}),
             **{name: probes.get(name, []) for name in _LISTS},
             **{name: probes.get(name) for name in ("evidence", "fitted")},

@@ -14,6 +14,8 @@ from analyses.run.manifest import FORMAT_VERSION, Manifest
 from analyses.run.places import paths_in, without_paths
 from analyses.run.results import RULE, Input, Result, Values
 from analyses.run.splits import SPLITS
+from interp.behaviors import Behavior, grader_from_spec
+from interp.behaviors.scaffolds import first_grade
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile, Folder
 
@@ -42,7 +44,7 @@ class Earlier:
     def __init__(self, folder: Folder, stored: dict[str, Any]) -> None:
         self._folder, self._stored, self.version = folder, stored, stored["format_version"]
         self.paths: dict[str, Path] | None = None  # format 1 held them in the manifest
-        self.files: list[Path] = []  # of the results that have been read
+        self.files: list[Path] = []  # that go when it is upgraded
         settings = stored["settings"] | _IMPLIED
         if self.version == 1:
             # It reordered the options of every question that was graded by its letter.
@@ -59,16 +61,20 @@ class Earlier:
         self.manifest = manifest.model_copy(update=changes)
 
     def results(self, run: Contents) -> Iterator[Result]:
-        now = Inputs(run, lambda _stage: False)
+        self.files += self._folder.shards("forced") if _inverted_its_forced_answers(run) else []
+        now, fitted = Inputs(run), list[str]()
         for stage, names in _SETTINGS.items():
             found = self._of_format_1(run, stage) if self.version == 1 else self._named(run, stage)
             for settings, values, number in found:
                 own = run.settings.model_dump(mode="json") | settings
                 read: dict[Input, str] = {("setting", n): digest(own[n]) for n in names.split()}
-                by_this_rule = values.get("rule") == RULE
+                fitted += values.get("digests", [])
+                # Format 3 kept steering by an earlier probe, with a note that it is to be renewed.
+                is_outdated = fitted and values.get("probe", "forced") not in ("forced", *fitted)
+                by_this_rule = values.get("rule") == RULE and not is_outdated
                 inputs = _inputs(stage, values, own, by_this_rule)
-                read |= {one: now(one) for one in inputs} | {("rule",): digest(values.get("rule"))}
-                yield Result(stage, read, values, number)
+                read |= {one: now(one) for one in inputs} | {("rule",): digest(RULE * by_this_rule)}
+                yield Result(stage, read, _completed(run, stage, values, own["pool"]), number)
                 # A choice stands under any rule, until its stage is renewed.
                 standing = [("rule",), *[("renewed", stage)] * (not by_this_rule)]
                 read = read | {one: now(one) for one in standing}
@@ -93,6 +99,27 @@ class Earlier:
         if saved.get("inputs") == digest([settings, self.manifest.behavior.grading, samples]):
             self.files.append(path)
             yield {}, saved["result"], 0
+
+
+def _completed(run: Contents, stage: str, values: Values, pool: str) -> Values:
+    """Rows once named no site, and a probe's readings of its own training prompts were stored."""
+    for row in values.get("probes", ()):
+        row |= {"hook": "resid_post", "pool": pool} | row
+    for row in (row for layer in values.get("features", ()) for row in layer["rows"]):
+        row |= {"hook": "resid_post", "pool": "last"} | row
+    if stage == "probes" and "evidence" not in values:
+        for trace in run.stored_traces("train"):
+            values["predictions"].pop(trace.key, None)
+    return values
+
+
+def _inverted_its_forced_answers(run: Contents) -> bool:
+    """They were the odds of a scaffold's first word, even where that is graded 0."""
+    record = run.manifest.behavior
+    if not (run.settings.format == "scaffold" and record.grader):
+        return False
+    behavior = Behavior(record.name, "", (), grader_from_spec(record.grader), record.scaffold)
+    return not all(first_grade(behavior, prompt) for prompt in run.prompts("train"))
 
 
 def _samples(run: Contents, stage: str) -> str:

@@ -7,8 +7,8 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
-from analyses.run.contents import Contents
-from analyses.run.results import RULE, Input
+from analyses.run.contents import Contents, Drawn
+from analyses.run.results import RULE, Input, Results
 from interp.store.digests import digest
 from interp.trace import Trace
 
@@ -16,22 +16,27 @@ from interp.trace import Trace
 class Inputs:
     """Of a run at one moment. A sample that is wanted and missing counts as None."""
 
-    def __init__(self, run: Contents, is_renewed: Any) -> None:
-        self._run, self._digests, self.renewed = run, dict[Input, str](), is_renewed
+    def __init__(self, run: Contents, results: Results | None = None) -> None:
+        self._run, self._results, self._digests = run, results, dict[Input, str]()
 
     def __call__(self, one: Input) -> str:
-        if one not in self._digests:
-            name, *arguments = one
-            known = name in _NAMES and (name != "setting" or arguments[0] in self._settings)
+        """Its digest. An input that this release does not know matches nothing."""
+        name, *arguments = one
+        if one not in self._digests and name in vars(Inputs) and not str(name).startswith("_"):
             with self._run.reads.paused():
-                self._digests[one] = digest(getattr(self, str(name))(*arguments)) if known else ""
-        return self._digests[one]
+                self._digests[one] = digest(getattr(self, str(name))(*arguments))
+        return self._digests.get(one, "")
+
+    def renewed(self, stage: str) -> bool:
+        """Whether the stage has had a result by today's rule."""
+        found = self._results.named(stage) if self._results else []
+        return any(result.read.get(("rule",)) == digest(RULE) for result in found)
 
     def rule(self) -> int:
         return RULE
 
     def setting(self, name: str) -> Any:
-        return self._settings[name]
+        return self._settings.get(name)
 
     def meaning(self) -> str:
         return self._run.meaning
@@ -75,7 +80,7 @@ class Inputs:
         return self._run.manifest.settings.model_dump(mode="json")
 
     @cached_property
-    def _drawn(self) -> Any:
+    def _drawn(self) -> Drawn:
         return self._run.drawn()
 
     @cached_property
@@ -84,9 +89,6 @@ class Inputs:
         for one in self._run.samples.of("rollouts"):
             found[one.trace, one.step][one.number] = one.value, one.pending
         return found
-
-
-_NAMES = {"renewed", *(name for name in vars(Inputs) if not name.startswith("_"))}
 
 
 def _graded(trace: Trace | None) -> Any:

@@ -157,7 +157,7 @@ class Run(Contents):
 
     def result(self, name: str) -> Result | None:
         """The result of this name that is true of the run as it now is."""
-        return self._results.find(name, self._inputs())
+        return self._results.find(name, Inputs(self, self._results))
 
     def current(self, name: str) -> Result | None:
         """The same, if it is also the one that the settings ask for."""
@@ -169,14 +169,8 @@ class Run(Contents):
 
     def save_result(self, name: str, read: Iterable[Input], values: Values) -> None:
         with self.writing():
-            now = self._inputs()
+            now = Inputs(self, self._results)
             self._results.add(Result(name, {one: now(one) for one in read}, values))
-
-    def _inputs(self) -> Inputs:
-        def is_renewed(stage: str) -> bool:
-            return any(one.read["rule",] == now(("rule",)) for one in self._results.named(stage))
-
-        return (now := Inputs(self, is_renewed))
 
     @cached_property
     def _results(self) -> Results:

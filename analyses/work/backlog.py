@@ -1,44 +1,34 @@
-"""A stage's jobs: handing them out, and saving their rows while the engine carries on."""
+"""A stage's jobs: handing them out, taking in their rows, and planning again when due."""
 
-import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from analyses.work.jobs import Job
 from analyses.work.progress import Progress, TokenCount
+from analyses.work.saving import Saver
 from interp.trace import Draft
-
-SECONDS_BETWEEN_SAVES = 20
+from steering.cost import Lengths
 
 Plan = Callable[[], Iterable[Job]]  # the jobs that the run lacks and that can start now
-Drafts = dict[str, dict[int, Draft]]
-Save = Callable[[list[tuple[Job, Any]], Drafts], None]
 
 
 class Backlog:
     def __init__(
-        self,
-        plan: Plan,
-        save: Save,
-        drafts: Drafts,
-        foreseen: Callable[[list[Job]], float],
-        most_rows: int,
-        progress: Progress,
-        stage: str,
+        self, plan: Plan, saver: Saver, lengths: Lengths | None, progress: Progress, stage: str
     ) -> None:
-        """`foreseen` gives the tokens of some jobs, or 0 if that is not known."""
-        self._plan, self._save, self._foreseen, self._most_rows = plan, save, foreseen, most_rows
-        self._progress, self._stage = progress, stage
-        self._drafts: Drafts = defaultdict(dict, drafts)
+        """Given the responses' `lengths`, it foresees the stage's tokens."""
+        self._plan, self._saver, self._lengths = plan, saver, lengths
+        self._progress, self._count = progress, TokenCount(0, 0)
         self._known: dict[str, Job] = {}
         self._started: set[str] = set()
-        self._waiting: deque[Job] = deque()
         self._unfinished: Counter[object] = Counter()
-        self._records: list[tuple[Job, Any]] = []
-        self._count, self._rows, self._last_save = TokenCount(0, 0), 0, time.monotonic()
         self._look_again()
+        self._samples, self._tick = (
+            self._waiting[0].samples,
+            progress.stage(stage, self._count.rows),
+        )
 
     @property
     def waiting(self) -> int:
@@ -46,53 +36,42 @@ class Backlog:
 
     def next_job(self) -> Job | None:
         if self._more_may_be_ready:
-            self.flush()
-            self._look_again()
+            self._saver.flush()
+            self._progress.more(self._look_again())
         if not self._waiting:
             return None
         self._started.add((job := self._waiting.popleft()).name)
-        return replace(job, drafts=dict(self._drafts.get(job.name, {})))
+        return replace(job, drafts=dict(self._saver.drafts.get(job.name, {})))
 
     def deliver(self, name: str, record: Any, finished: bool) -> None:
         job = self._known[name]
         if isinstance(record, Draft):
-            self._drafts[name][record.stream] = record
-        elif record is not None:
-            self._records.append((job, record))
+            self._saver.drafts.setdefault(name, {})[record.stream] = record
         if finished:
-            self._drafts.pop(name, None)
+            self._saver.drafts.pop(name, None)
             self._unfinished[group := job.awaited_with] -= 1
             self._more_may_be_ready |= bool(group) and not self._unfinished[group]
-        if isinstance(record, job.row):
-            self._rows += 1
+        if record is not None and not isinstance(record, Draft):
             self._count.finished_rows += 1
             self._count.finished_tokens += getattr(record, "tokens_spent", 0)
-            if self._rows >= self._most_rows:
-                self.flush()
+            self._saver.add(job, record)
             self._tick(1)
 
     def step(self, sampled: int, read: int) -> None:
         self._count.done += sampled if self._samples else read
         self._progress.tokens(self._count.done, self._count.expected)
-        if time.monotonic() - self._last_save >= SECONDS_BETWEEN_SAVES:
-            self.flush()
+        self._saver.flush_if_due()
 
-    def flush(self) -> None:
-        self._save(self._records, self._drafts)
-        self._records, self._rows, self._last_save = [], 0, time.monotonic()
-
-    def _look_again(self) -> None:
+    def _look_again(self) -> int:
+        """Returns how many rows are new."""
         unstarted = {job.name: job for job in self._plan() if job.name not in self._started}
         new = [job for name, job in unstarted.items() if name not in self._known]
         self._known |= unstarted
         self._waiting, self._more_may_be_ready = deque(unstarted.values()), False
         self._unfinished.update(job.awaited_with for job in new)
-        if not new:
-            return
-        if not self._count.rows:
-            self._samples = new[0].samples
-            self._tick = self._progress.stage(self._stage, sum(job.rows for job in new))
-        else:
-            self._progress.more(sum(job.rows for job in new))
-        self._count.rows += sum(job.rows for job in new)
-        self._count.foreseen = (self._count.foreseen or 0) + self._foreseen(new)
+        self._count.rows += (rows := sum(job.rows for job in new))
+        if lengths := self._lengths:
+            self._count.foreseen += sum(
+                own.sampled or own.read for own in (job.tokens(lengths) for job in new)
+            )
+        return rows

@@ -22,8 +22,7 @@ from analyses.work.ray_resources import share_of_each, wait_for
 
 if TYPE_CHECKING:
     from analyses.run.manifest import Imported
-    from analyses.work.backlog import Backlog
-    from analyses.work.worker import Described, Worker
+    from analyses.work.worker import Client, Described, Worker
     from interp.behaviors import Behavior, Prompt
     from interp.text.settling import Settled
 
@@ -148,14 +147,14 @@ class RayWorkers:
         # Prompts are checked once. Only an imported run needs them again, to settle its format.
         self.study = settings, behavior, prompts if imported else [], imported
 
-    def do(self, backlog: "Backlog") -> None:
+    def do(self, client: "Client") -> None:
         """The jobs of a worker that is lost stay undone, for the caller to ask for again."""
         visits: dict[Any, Any] = {}
         idle, study = list(self.actors), ray.put(self.study)
 
         def jobs_for(waiting: int) -> list[Any]:
-            in_hand = min(_MOST_WAITING, 1 + backlog.waiting // (2 * len(self.actors)))
-            return list(islice(iter(backlog.next_job, None), max(0, in_hand - waiting)))
+            in_hand = min(_MOST_WAITING, 1 + client.waiting // (2 * len(self.actors)))
+            return list(islice(iter(client.next_job, None), max(0, in_hand - waiting)))
 
         try:
             while True:
@@ -171,7 +170,7 @@ class RayWorkers:
                     del visits[reply]
                     continue
                 for name, arguments in news.calls:
-                    getattr(backlog, name)(*arguments)
+                    getattr(client, name)(*arguments)
                 actor = visits.pop(reply)
                 if news.busy:
                     visits[actor.visit.remote(jobs_for(news.waiting), study)] = actor

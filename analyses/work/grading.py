@@ -1,18 +1,15 @@
 """Grading a run's samples, a shard at a time, so that little is lost when it is stopped."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
-
-from analyses.run import places
 from analyses.run.manifest import BehaviorRecord
 from analyses.run.records import Sample
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
 from analyses.work.crew import Crew
+from analyses.work.folders import judge_digest
 from analyses.work.progress import Progress
 from interp.behaviors import (
     Behavior,
@@ -49,16 +46,6 @@ def stored_behavior(record: BehaviorRecord) -> Behavior:
     return Behavior(record.name, record.meaning, (), grader, record.scaffold, record.grader)
 
 
-def _files_of(model: str) -> str | None:
-    """A digest of a folder, or the commit of a hub's model as it was last downloaded."""
-    if Path(model).is_dir():
-        return places.contents(Path(model))
-    with suppress(ValueError):  # no name that the hub could have
-        if isinstance(config := try_to_load_from_cache(model, "config.json"), str):
-            return Path(config).parent.name
-    return None
-
-
 def _grades(samples: Sequence[Sample]) -> list[tuple[int | None, float | None]]:
     return [(one.grade, one.odds) for one in samples]
 
@@ -77,12 +64,12 @@ class Grading:
         record = self._run.manifest.behavior
         if record.grader and current_spec(record.grader) != record.grader:
             self._restate(grader=current_spec(record.grader))
-        self._follow_judge(first_time=True)
+        self.follow_judge(first_time=True)
 
-    def _follow_judge(self, first_time: bool = False) -> None:
+    def follow_judge(self, first_time: bool = False) -> None:
         """A judge counts by its files, so one that was overwritten grades everything again."""
         record, grader = self._run.manifest.behavior, self.behavior.grader
-        now = _files_of(grader.model) if isinstance(grader, JudgeGrader) else None
+        now = judge_digest(grader.model) if isinstance(grader, JudgeGrader) else None
         if now and record.judge not in ("", now):
             self._restate(judge=now, edition=digest([record.edition, now]))
         elif now and first_time and not record.judge:
@@ -97,7 +84,7 @@ class Grading:
 
     def catch_up(self) -> None:
         """Grade what has not been, or has been by another grader."""
-        self._follow_judge()
+        self.follow_judge()
         if self.unproven:
             self.again()
         elif shards := self._ungraded():

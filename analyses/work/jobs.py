@@ -40,7 +40,6 @@ class Job(ABC):
     taps: tuple[Tap, ...] = field(default=(), kw_only=True)
     drafts: Mapping[int, Draft] = field(default_factory=dict, kw_only=True)
 
-    row: ClassVar[type]  # each record of this kind is one finished row
     graded: ClassVar[bool] = True  # whether it needs the grader
     samples: ClassVar[bool] = True  # or else it only reads
     knows_its_length: ClassVar[bool] = True  # from the trace that it is about
@@ -75,7 +74,7 @@ class Sample(Job):
     number: int
     force: bool  # ask for its forced answers too, if they can share the pass
 
-    row, knows_its_length = Sampled, False
+    knows_its_length = False
     name = property(lambda self: f"traces/{self.prompt.id}/{self.number}")
 
     def request(self, worker: Worker) -> tuple[Program[Any], Params]:
@@ -102,7 +101,6 @@ class Resample(Job):
     trace: Trace
     numbers: Mapping[int, Sequence[int]]  # by step
 
-    row = Rollout
     name = property(lambda self: f"rollouts/{self.trace.key}")
     rows = property(lambda self: sum(map(len, self.numbers.values())))
 
@@ -136,7 +134,7 @@ class Resample(Job):
 class Force(Job):
     trace: Trace
 
-    row, samples = Forced, False
+    samples = False
     name = property(lambda self: f"forced/{self.trace.key}")
 
     def request(self, worker: Worker) -> tuple[Program[Any], Params]:
@@ -160,7 +158,6 @@ class Steer(Job):
     split: str | None = None
     first_grade: int = 1  # of a scaffold's first word. A worker has no Python grader to ask.
 
-    row = Steered
     knows_its_length = property(lambda self: bool(self.policy.origin))  # type: ignore[assignment]
     name = property(lambda self: f"steered/{self.arm}/{self.prompt.id}/{self.number}")
     awaited_with = property(lambda self: self.split and (self.arm, self.split))
@@ -193,7 +190,7 @@ class Steer(Job):
 class ReadSentences(Job):
     trace: Trace
 
-    row, graded, samples = Residuals, False, False
+    graded = samples = False
     name = property(lambda self: f"activations/{self.trace.key}")
 
     def request(self, worker: Worker) -> tuple[Program[Any], Params]:

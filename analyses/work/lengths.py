@@ -8,7 +8,9 @@ from statistics import fmean
 import numpy as np
 from scipy.stats import lognorm
 
+from analyses.run.run import Run
 from analyses.settings import Settings
+from analyses.work.grading import stored_behavior
 from interp.behaviors import Behavior, Grader, Prompt
 from interp.trace import Trace
 from steering.cost import Lengths
@@ -43,6 +45,16 @@ def lengths_of(
         until_settled=response * settled,
         format=format or "none",
     )
+
+
+def lengths_in(run: Run, batch_rows: int) -> tuple[Lengths, bool]:
+    """And whether they are the run's own, from enough responses to have outlasted a first batch."""
+    settings, behavior = run.settings, stored_behavior(run.manifest.behavior)
+    traces = [trace for trace in run.stored("traces") if trace.response_ids]
+    if len(traces) < min(2 * batch_rows, settings.val * settings.responses):
+        return lengths_of([], expected_length(0, settings, behavior), settings.format), False
+    settled = share_until_settled(traces, run.all_prompts, behavior.grader)
+    return lengths_of(traces, fmean(t.length for t in traces), settings.format, settled), True
 
 
 def share_until_settled(

@@ -1,20 +1,20 @@
 """Opening a run for work. Nothing is stored until all that was asked for has been checked."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from analyses.run import places
 from analyses.run.layers import cached_taps
-from analyses.run.manifest import BehaviorRecord, Manifest, ModelRecord, Splits
+from analyses.run.manifest import BehaviorRecord, Manifest, Splits
 from analyses.run.run import Run, holds_run, require_room
 from analyses.run.splits import SPLITS, assign_splits
 from analyses.settings import Settings, sort_options, validated
 from analyses.work import checks
 from analyses.work.crew import Crew
+from analyses.work.folders import once_for_these_files, with_sae
 from analyses.work.grading import Grading, stored_behavior
 from analyses.work.planning import prompts_of
 from analyses.work.progress import Progress
@@ -23,8 +23,7 @@ from analyses.work.work import Work
 from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
-from interp.probing.sae import load_sae
-from interp.store.digests import digest
+from interp.model import load_model
 from interp.text.formats import get_format
 
 
@@ -40,8 +39,6 @@ def open_work(
     progress = progress or Progress()
     loaded = None
     if model is not None and not isinstance(model, str | Path):
-        from interp.model import load_model
-
         loaded = load_model(model)
     given = behavior if isinstance(behavior, Behavior) else None
     named = {
@@ -52,8 +49,8 @@ def open_work(
     opening = _Opening(places.absolute(asked), given, Crew(hardware, loaded, progress), progress)
     run = opening.resume(Run(folder)) if holds_run(folder) or not asked else opening.start(folder)
     work = Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
-    if run.was_written:
-        work.refresh_views()
+    work.grading.follow_judge()
+    work.refresh_views()
     return work
 
 
@@ -87,7 +84,7 @@ class _Opening:
         behavior.grader.check()
         record = BehaviorRecord.of(behavior)
         manifest = Manifest(settings=settings, behavior=record, model=described.model)
-        _once_for_these_files(settings, described.model, lambda: None)
+        once_for_these_files(settings, described.model)
         return self._checked(manifest, behavior.prompts, None), behavior.prompts
 
     def resume(self, run: Run) -> Run:
@@ -102,7 +99,8 @@ class _Opening:
             )
             restarted = self._new_study(validated(Settings, kept | asked))
             with run.writing():
-                run.samples.set_drafts({})
+                if _fixed(restarted[0]) != _fixed(run.manifest):
+                    run.samples.set_drafts({})
                 run.update(*restarted)
             return run
         checks.check_settings(stored, asked)
@@ -122,18 +120,15 @@ class _Opening:
         settings = manifest.settings
         moved = (settings.model, settings.revision) != (stored.model, stored.revision)
         if self.crew.given_model is None and not moved and (manifest.model or not settings.model):
-            if known := manifest.model:
-                loading = partial(self.crew.describe, settings)
-                _once_for_these_files(
-                    settings, known, lambda: checks.check_files(known, loading().model)
-                )
+            if manifest.model:
+                once_for_these_files(settings, manifest.model, self.crew)
             return manifest
         described = self.crew.describe(settings)
         model = manifest.model or described.model
         checks.check_model(model, described.model)
         if stored.dtype not in (None, described.dtype):
             raise checks.changed("dtype", stored.dtype, described.dtype)
-        _once_for_these_files(settings, model, lambda: None)
+        once_for_these_files(settings, model)
         settings = settings.model_copy(update={"dtype": described.dtype})
         return manifest.model_copy(update={"settings": settings, "model": model})
 
@@ -147,7 +142,7 @@ class _Opening:
         )
         if model := manifest.model:
             cached_taps(settings, model.layers)
-            manifest = _with_sae(manifest, model, run)
+            manifest = with_sae(manifest, model, run)
         used = {id for split, ids in splits for id in ids[: getattr(settings, split)]}
         grows = run and not used <= {prompt.id for prompt in prompts_of(run)}
         if (self.crew.hired or grows) and not manifest.imported:
@@ -162,31 +157,10 @@ class _Opening:
         return manifest.model_copy(update=changes)
 
 
-def _once_for_these_files(
-    settings: Settings, model: ModelRecord, check: Callable[[], None]
-) -> None:
-    """A finished run loads no model, so it would not see that its folder has been overwritten."""
-    if (folder := places.paths_in(settings).get("model")) and folder.is_dir():
-        known = [places.signature(folder), model.revision, model.template, model.tokenizer]
-        places.once(digest(known), lambda: check() or "checked")  # type: ignore[func-returns-value]
-
-
-def _with_sae(manifest: Manifest, model: ModelRecord, run: Run | None) -> Manifest:
-    """A local SAE counts by its files. One that is new to the run is tried."""
-    settings, inherited = manifest.settings, manifest.inherited
-    folder = places.paths_in(settings).get("sae")
-    same_name = run and (run.settings_with_paths.sae, run.settings.hook) == (
-        settings.sae,
-        settings.hook,
-    )
-    files = (
-        places.contents(folder) if folder and folder.is_dir() else manifest.sae * bool(same_name)
-    )
-    if same_name and files and not manifest.sae:
-        inherited = [*inherited, files]
-    elif settings.sae and not (same_name and files == manifest.sae):
-        load_sae(settings.sae, model.id, model.d_model, hook=settings.hook, depth=model.layers)
-    return manifest.model_copy(update={"sae": files, "inherited": inherited})
+def _fixed(manifest: Manifest) -> object:
+    """What decides a response's tokens."""
+    settings = manifest.settings.model_dump(include={*Settings.names_in("samples")})
+    return settings, manifest.model, manifest.behavior.scaffold
 
 
 def _with_possible_labels(

@@ -27,7 +27,7 @@ class TokenCount:
     """How many tokens a stage will take, judged from its rows as they finish."""
 
     rows: int
-    foreseen: float | None  # from the lengths of responses that the run already has
+    foreseen: float  # from the lengths of responses that the run already has
     done: int = 0
     finished_rows: int = 0
     finished_tokens: int = 0

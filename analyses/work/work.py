@@ -1,28 +1,25 @@
 """Computing what a run lacks: its samples, and the results that are made of them."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from analyses.run.records import Forced, Rollout, Steered
 from analyses.run.results import Values
 from analyses.run.run import Run
 from analyses.work import planning
-from analyses.work.backlog import Backlog, Drafts, Plan
+from analyses.work.backlog import Backlog, Plan
 from analyses.work.checks import check_model
 from analyses.work.crew import Crew
 from analyses.work.grading import Grading, stored_behavior
-from analyses.work.jobs import Job, ReadSentences, ReadTokens, Residuals
-from analyses.work.lengths import expected_length, lengths_of, share_until_settled
+from analyses.work.jobs import Job, ReadSentences, ReadTokens
+from analyses.work.lengths import lengths_in
 from analyses.work.progress import Progress
+from analyses.work.saving import Saver
 from analyses.work.views import refresh_views
 from analyses.work.worker import Worker
-from interp.engine.programs.sampling import Sampled
 from interp.errors import ForelensError
 from interp.site import Tap
 from interp.store.activation_store import ActivationStore
@@ -35,8 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _ATTEMPTS = 4  # a job is left undone only where a worker is lost
-_LAYERS_IN_A_ROW = 8  # a shard with more layers holds fewer responses, to bound its memory
-_ENOUGH_FOR_LENGTHS = 12
 
 
 class Work:
@@ -152,9 +147,12 @@ class Work:
                 return
             assert self._session is not None
             self._session.enter_context(self.run.writing())
-            self._require_disk(jobs)
-            workers, grader = self.workers, self.grading.behavior.grader
-            self._adopt_tokenizer()
+            lengths, are_known = lengths_in(self.run, self.crew.hardware.batch_rows)
+            self._require_disk(self.bytes_for(jobs, lengths))
+            _, grader, model = self.workers, self.grading.behavior.grader, self.run.model
+            if not model.tokenizer:  # as in a run of an earlier format
+                model = model.model_copy(update={"tokenizer": self._tokenizer})
+                self.run.update(self.run.manifest.model_copy(update={"model": model}))
             if jobs[0].graded:
                 self.grading.prepare()
                 self.grading.catch_up()
@@ -163,84 +161,29 @@ class Work:
             undone = 0
             while jobs := list(plan()):
                 names = {job.name for job in jobs}
-                self._do(stage, plan, workers, jobs)
+                foreseeable = are_known or jobs[0].knows_its_length
+                self._do(stage, plan, jobs[0], lengths if foreseeable else None)
                 self.grading.catch_up()
                 undone += any(job.name in names for job in plan())
                 if undone == _ATTEMPTS:
                     raise ForelensError("Workers keep dying. What they finished is kept.")
 
-    def _do(self, stage: str, plan: Plan, workers: "Worker | RayWorkers", jobs: list[Job]) -> None:
-        lengths, known = self._lengths()
-
-        def foreseen(jobs: list[Job]) -> float:
-            each = ((job.tokens(lengths), job) for job in jobs if known or job.knows_its_length)
-            return sum(own.sampled if job.samples else own.read for own, job in each)
-
-        most_rows = self.crew.hardware.part_rows // max(
-            1, -(-len(jobs[0].taps) // _LAYERS_IN_A_ROW)
-        )
-        drafts = self.undamaged(self.run.samples.drafts)
-        backlog = Backlog(plan, self._save, drafts, foreseen, most_rows, self.progress, stage)
+    def _do(self, stage: str, plan: Plan, like: Job, lengths: Lengths | None) -> None:
+        store = self.token_residuals if isinstance(like, ReadTokens) else self.residuals
+        most_rows = self.crew.hardware.part_rows
+        saver = self.undamaged(lambda: Saver(self.run, self.grading, store, most_rows))
         try:
-            workers.do(backlog)
+            self.workers.do(Backlog(plan, saver, lengths, self.progress, stage))
         finally:
-            backlog.flush()
-
-    def _save(self, records: list[tuple[Job, Any]], drafts: Drafts) -> None:
-        by_kind: dict[type, list[Any]] = defaultdict(list)
-        residuals = {}
-        for _, record in records:
-            by_kind[type(record)].append(record)
-            if isinstance(record, Residuals):
-                residuals[record.trace] = record.found
-            elif isinstance(record, Sampled) and record.residuals:
-                residuals[record.trace.key] = record.residuals
-        if residuals:  # first: once the traces are there, their rows count as done
-            job = records[0][0]  # a stage's jobs all read the same
-            store = self.token_residuals if isinstance(job, ReadTokens) else self.residuals
-            store.add(job.taps, residuals)
-        traces = [one.trace for one in by_kind[Sampled]]
-        for kind, own in (
-            ("traces", traces),
-            ("rollouts", by_kind[Rollout]),
-            ("steered", by_kind[Steered]),
-        ):
-            if own:
-                self.grading.save(kind, own)
-        forced = [Forced(one.trace.key, one.forced) for one in by_kind[Sampled] if one.forced]
-        if forced := forced + by_kind[Forced]:
-            self.run.samples.add_forced(forced)
-        self.run.samples.set_drafts(drafts)
-
-    def _adopt_tokenizer(self) -> None:
-        if not (model := self.run.model).tokenizer:
-            model = model.model_copy(update={"tokenizer": self._tokenizer})
-            self.run.update(self.run.manifest.model_copy(update={"model": model}))
-
-    def _lengths(self) -> tuple[Lengths, bool]:
-        """And whether they are the run's own, from enough to have outlasted the first batch."""
-        run, settings, behavior = self.run, self.run.settings, self.grading.behavior
-        traces = [trace for trace in run.stored("traces") if trace.response_ids]
-        enough = min(2 * self.crew.hardware.batch_rows, settings.val * settings.responses)
-        if len(traces) < min(enough, _ENOUGH_FOR_LENGTHS):
-            return lengths_of([], expected_length(0, settings, behavior), settings.format), False
-        settled = share_until_settled(
-            traces, run.all_prompts, stored_behavior(run.manifest.behavior).grader
-        )
-        mean = fmean(len(trace.response_ids) for trace in traces)
-        return lengths_of(traces, mean, settings.format, settled), len(traces) >= enough
+            saver.flush()
 
     def bytes_for(self, jobs: Sequence[Job], lengths: Lengths) -> float:
         """That their residuals take on disk."""
         width = 2 if self.run.settings.dtype in ("bfloat16", "float16") else 4
         return sum(job.stored_vectors(lengths) for job in jobs) * self.run.model.d_model * width
 
-    def _require_disk(self, jobs: Sequence[Job]) -> None:
-        needed, free = (
-            self.bytes_for(jobs, self._lengths()[0]),
-            shutil.disk_usage(self.run.path).free,
-        )
-        if needed > free:
+    def _require_disk(self, needed: float) -> None:
+        if needed > (free := shutil.disk_usage(self.run.path).free):
             raise ForelensError(
                 f"The activations would take about {needed / 1e9:,.1f} GB, and the disk of "
                 f"{self.run.path} has {free / 1e9:,.1f} GB free. Use fewer --layers or responses, "

@@ -23,6 +23,10 @@ from interp.text.settling import Settled, settle_format
 class Client(Protocol):
     """Whom a worker takes its jobs from."""
 
+    @property
+    def waiting(self) -> int:
+        """How many jobs it has ready."""
+
     def next_job(self) -> Any: ...
 
     def deliver(self, name: str, record: Any, finished: bool) -> None:

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from analyses import Report, Run, Study
-from analyses.work import backlog
+from analyses.work import saving
 from analyses.work.progress import Progress
 from interp import Probe
 from interp.store.folder import DamagedFile
@@ -96,7 +96,7 @@ class History:
 
         with self.monkeypatch.context() as patch, suppress(Killed):
             patch.setattr(os, "fsync", fsync)
-            patch.setattr(backlog, "SECONDS_BETWEEN_SAVES", 0)
+            patch.setattr(saving, "SECONDS_BETWEEN_SAVES", 0)
             self.command()
 
     def move(self):

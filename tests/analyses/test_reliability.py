@@ -13,7 +13,7 @@ import torch
 
 from analyses import Report, Run, Study
 from analyses.run.splits import assign_splits
-from analyses.work import backlog
+from analyses.work import saving
 from analyses.work.progress import Progress
 from analyses.work.worker import Worker
 from interp import ForelensError, Prompt, custom_behavior, load_behavior, load_model
@@ -91,7 +91,7 @@ class Stopper(Progress):
         if self.current == self.name and self.done >= self.rows:
             self.saved = self.saved or self.done  # this step's save is the last
             if self.done > self.saved:
-                self.monkeypatch.setattr(backlog.Backlog, "flush", lambda _: None)
+                self.monkeypatch.setattr(saving.Saver, "flush", lambda _: None)
                 raise SystemExit
 
 
@@ -106,7 +106,7 @@ class Stopper(Progress):
 def test_rows_are_saved_graded_and_reported_while_their_batch_runs(
     tmp_path, small, monkeypatch, stage, kind
 ):
-    monkeypatch.setattr(backlog, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(saving, "SECONDS_BETWEEN_SAVES", 0)
     stopper = Stopper(stage, 5, monkeypatch)
     with pytest.raises(SystemExit):
         Study(tmp_path, **small | {"part_rows": 10_000, "batch_rows": 16}, progress=stopper).run()

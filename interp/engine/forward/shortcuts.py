@@ -6,7 +6,7 @@ A replacement is held against what it replaces, and is left out wherever the two
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from jaxtyping import Float
@@ -60,11 +60,11 @@ def _direct_call(module: nn.Module) -> Callable[..., Any] | None:
     ):
         return None
     if type(module) is nn.Linear and "forward" not in vars(module):
-        weight, bias = module.weight, module.bias
-        return lambda inputs: nn.functional.linear(inputs, weight, bias)
+        matrix, bias = module.weight, module.bias
+        return lambda inputs: nn.functional.linear(inputs, matrix, bias)
     if "RMSNorm" in type(module).__name__ and "forward" not in vars(module):
         weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
-        if isinstance(weight, Tensor) and _normalises_alike(type(module)) and epsilon:
+        if isinstance(weight, Tensor) and epsilon and _normalises_alike(cast(Any, type(module))):
             return partial(_normalised, module.forward, weight, epsilon)
     return module.forward
 
@@ -74,7 +74,7 @@ def _normalised(own: Callable[..., Tensor], weight: Tensor, epsilon: float, x: T
 
 
 @cache
-def _normalises_alike(kind: type[nn.Module]) -> bool:
+def _normalises_alike(kind: Any) -> bool:
     inputs, weight = _random(3, 8), _random(8)
     try:
         norm = kind(8, eps=0.1)
