@@ -15,7 +15,7 @@ from interp.behaviors import Behavior, Grader, Prompt
 from interp.trace import Trace
 from steering.cost import Lengths
 
-_MOST_TRACES = 100  # to ask the grader about
+_MOST_TRACES = 20  # to ask the grader about
 _MOST_WORDS = 100  # of an answer, at which to ask whether its grade is settled
 _TOKENS_IN_A_SENTENCE = 16
 # Fitted to the 1,800 responses of three reasoning models that were published with the paper.

@@ -49,7 +49,10 @@ class Folder:
 
     def files(self, folder: str, suffix: str, start: str = "[!.]") -> list[Path]:
         found = sorted(self.file(folder).glob(f"{start}*{suffix}"))
-        return [self.file(folder, path.name) for path in found]
+        # A long run has thousands, so only what is not plainly a file is followed.
+        return [
+            p if p.is_file() and not p.is_symlink() else self.file(folder, p.name) for p in found
+        ]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
