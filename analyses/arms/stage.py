@@ -1,6 +1,5 @@
 """The steering stage: tune each arm on validation, then report its chosen setting on test."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -18,9 +17,11 @@ from analyses.run.layers import vector_layers
 from analyses.run.records import Steered
 from analyses.run.results import Values
 from analyses.sentences.branching import Branched
+from analyses.settings import Settings
 from analyses.work import labelled, planning
 from analyses.work.work import Work
 from interp.errors import ForelensError
+from interp.trace import Trace
 from steering import Continuation, Policy, Unsteered
 
 
@@ -115,21 +116,26 @@ def _standing(kit: Kit, bench: Bench) -> _Standing:
         return bench.measure(bench.entry(policy, method), "test", settings.steer_responses)
 
     found = _Standing(on_test(Unsteered()), {}, tune(kit, arms, on_validation))
-    traces, cuts = [], defaultdict[str, set[int]](set)
     for arm in arms:
         own = found.by_arm[arm] = []
         for way in arm.directions:
             with suppress(Undecided):
                 policies = [kit.choice(arm.name, way)] if arm.tuned else arm.policies(kit, way)
                 own += filter(None, [on_test(policy, arm.method) for policy in policies])
-        for trace, steps in (
-            pair for one in own if arm.is_audited(settings) for pair in audited(one, settings)
-        ):
-            traces.append(trace)
-            cuts[trace.key].update(steps)
-    if cuts:
-        bench.lacking += planning.rollouts(bench.run, traces, {k: sorted(cuts[k]) for k in cuts})
+    traces, cuts = _audited(found.by_arm, settings)
+    bench.lacking += planning.rollouts(bench.run, traces, cuts) if cuts else ()
     return found
+
+
+def _audited(
+    by_arm: dict[Arm, list[Measured]], settings: Settings
+) -> tuple[list[Trace], dict[str, list[int]]]:
+    """The responses of all audited arms, and their cuts."""
+    arms = (one for arm, own in by_arm.items() if arm.is_audited(settings) for one in own)
+    chosen, cuts = [pair for one in arms for pair in audited(one, settings)], dict[str, list[int]]()
+    for trace, steps in chosen:
+        cuts[trace.key] = sorted({*cuts.get(trace.key, ()), *steps})
+    return [trace for trace, _ in chosen], cuts
 
 
 def arm_results(kit: Kit) -> Values:
@@ -146,18 +152,14 @@ def arm_results(kit: Kit) -> Values:
         rows += [_pooled(work, own, plain)] if arm.pooled else [one.row for one in own]
     checked = [one for arm, own in by_arm.items() if arm.is_audited(run.settings) for one in own]
     steered = [one for own in bench.in_use.values() for one in own if isinstance(one, Steered)]
-    cuts = [{t.key: steps for t, steps in audited(one, run.settings)} for one in checked]
-    rollouts = {prefix: own for each in cuts for prefix, own in run.rollouts(each).items()}
     return {
         "steering": rows,
         "steering_spreads": spread_rows(reaches, run.all_prompts),
         "steering_leads": lead_rows(reaches, run.all_prompts),
         "steering_sweeps": sweeps,
         "audit": [row for one in checked for row in audit_rows(work, one)],
-        "tokens": {
-            "steered": sum(one.tokens_spent for one in steered),
-            "rollouts": sum(one.tokens_spent for own in rollouts.values() for one in own.values()),
-        },
+        "steered_tokens": sum(one.tokens_spent for one in steered),
+        "audited": _audited(by_arm, run.settings)[1],
         "notes": [
             f"The arm {arm.name} is left out, as the format 'none' marks no reasoning."
             for arm in ARMS

@@ -95,8 +95,7 @@ class ReportData:
         traces = [trace for own in self.traces.values() for trace in own]
         steered = run.stored("steered")
         branches = branch_rows(steered, {trace.key for trace in traces})
-        cuts = {key: steps for split in SPLITS for key, steps in run.cuts(split).items()}
-        rollouts = [one for own in run.rollouts(cuts).values() for one in own.values()]
+        rollouts = self._rollouts()
         format = run.settings.format or "none"
         marked = run.settings.format not in ("none", "scaffold")
         sparse = [row for one in features for row in one["rows"]]
@@ -185,11 +184,20 @@ class ReportData:
                 )
         return notes
 
+    def _rollouts(self) -> list[Rollout]:
+        """Those in use. Steering of an earlier format does not name its audit's, so all count."""
+        run, steering = self.run, self.results["steering"]
+        if steering and "audited" not in steering:
+            return run.stored("rollouts")
+        each = (*map(run.cuts, SPLITS), steering.get("audited", {}))
+        found = {prefix: own for cuts in each for prefix, own in run.rollouts(cuts).items()}
+        return [one for own in found.values() for one in own.values()]
+
     def _tokens(
         self, rollouts: list[Rollout], steered: list[Steered], branches: set[str]
     ) -> dict[str, int]:
         """Of the samples in use. Until steering has a result, all of its responses count."""
-        run, of_arms = self.run, self.results["steering"].get("tokens")
+        run, of_arms = self.run, self.results["steering"].get("steered_tokens")
         counts = {
             p.id: run.settings.responses_in(s)
             for s in SPLITS
@@ -200,10 +208,8 @@ class ReportData:
             "rollouts": rollouts,
             "steered": [one for one in steered if not of_arms or one.arm in branches],
         }
-        return {
-            kind: sum(one.tokens_spent for one in own) + (of_arms or {}).get(kind, 0)
-            for kind, own in in_use.items()
-        }
+        tokens = {kind: sum(one.tokens_spent for one in own) for kind, own in in_use.items()}
+        return tokens | {"steered": tokens["steered"] + (of_arms or 0)}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Each result that the run has, and `sentences`: every prefix with its probabilities."""

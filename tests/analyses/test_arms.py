@@ -184,7 +184,7 @@ def test_a_dry_run_plans_the_jobs_that_the_study_did(forced, tmp_path):
     jobs = [job for job in planned_jobs(scratch, lengths) if isinstance(job, Steer)]
     assert len(jobs) == len(study.work.run.stored("steered"))
     foreseen = sum(job.tokens(lengths).sampled for job in jobs)
-    assert foreseen == pytest.approx(found["tokens"]["steered"], rel=0.2)
+    assert foreseen == pytest.approx(found["steered_tokens"], rel=0.2)
 
 
 def test_every_arm_is_shown_and_drawn(forced):
