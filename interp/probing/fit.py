@@ -142,7 +142,9 @@ def standardise(
     """Z-score in place, and return the mean and scale."""
     mean = inputs.mean(dim=0)
     inputs.sub_(mean)
-    squares = torch.stack([batch.square().sum(dim=0) for batch in inputs.split(256)]).sum(dim=0)
+    squares = torch.zeros_like(mean)
+    for batch in inputs.split(256):  # in place, or the allocator keeps every batch's square
+        squares += batch.square().sum(dim=0)
     spread = (squares / len(inputs)).sqrt()
     # A constant dimension holds only rounding error, which must not be magnified.
     scale = torch.where(spread > 1e-6 * mean.abs() + 1e-12, spread, mean.abs().clamp(min=1))
