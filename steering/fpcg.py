@@ -115,16 +115,14 @@ class FPCG(Guided):
         return True
 
     def streams(self, response: Response, drawn: Sequence[Candidate]) -> list[int]:
-        most, sign = self._most_candidates(response), sign_of(self.direction)
+        most = self._most_candidates(response)
         # Which candidate a blind choice keeps is known beforehand, so no other is drawn.
-        numbers = ([int(_lottery(response) * most)] if self.at_random else range(most))[
-            len(drawn) :
-        ]
+        wanted = [int(_lottery(response) * most)] if self.at_random else range(most)
+        numbers = wanted[len(drawn) :]
         if self.adaptive and drawn:
-            before, scores = np.nan_to_num(response.score), response.scores(drawn)
-            numbers = numbers[
-                : int(expected_gain(sign * before, sign * scores) >= self._least_gain)
-            ]
+            sign, before = sign_of(self.direction), np.nan_to_num(response.score)
+            gain = expected_gain(sign * before, sign * response.scores(drawn))
+            numbers = numbers[:1] if gain >= self._least_gain else []
         elif self.adaptive:
             numbers = numbers[:_FIRST_ROUND]
         return [response.task.stream(response.number, number) for number in numbers]

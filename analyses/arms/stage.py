@@ -26,11 +26,12 @@ from steering import Continuation, Policy, Unsteered
 
 
 def measure(work: Work, policies: Sequence[Policy], split: str, responses: int) -> list[Measured]:
-    bench = Bench(work)
-    entries = list(map(bench.entry, policies))  # first, since a user's policy may change as it runs
-    found = bench.draw(
-        "Steering", lambda: [bench.measure(one, split, responses) for one in entries]
-    )
+    with work.session():
+        bench = Bench(work)
+        entries = list(map(bench.entry, policies))  # first: a user's policy may change as it runs
+        found = bench.draw(
+            "Steering", lambda: [bench.measure(one, split, responses) for one in entries]
+        )
     return list(filter(None, found))
 
 
@@ -42,17 +43,19 @@ def compare(work: Work, policies: Sequence[Policy], split: str, responses: int) 
 
 def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list[Branched]:
     """Rollouts from each changed prefix, and from the same prefix untouched."""
-    prompts, bench = work.run.all_prompts, Bench(work)
+    prompts = work.run.all_prompts
     if rollouts < 1:
         raise ForelensError(f"A branch needs at least one rollout, not {rollouts}.")
     if any(change.trace.prompt not in prompts for change in changes):
         raise ForelensError("That response is to a prompt of another run.")
-    sides = [
-        (prompts[side.trace.prompt], bench.entry(side))
-        for change in changes
-        for side in (change, change.untouched)
-    ]
-    drawn = bench.draw("Branching", lambda: [bench.to(*side, rollouts) or [] for side in sides])
+    with work.session():
+        bench = Bench(work)
+        sides = [
+            (prompts[side.trace.prompt], bench.entry(side))
+            for change in changes
+            for side in (change, change.untouched)
+        ]
+        drawn = bench.draw("Branching", lambda: [bench.to(*side, rollouts) or [] for side in sides])
     return [
         Branched.of(own, own if change.untouched is change else plain)
         for change, own, plain in zip(changes, drawn[::2], drawn[1::2], strict=True)

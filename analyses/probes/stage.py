@@ -57,13 +57,17 @@ def _choose_for_view(work: Work, sparse: bool) -> None:
 
 
 def splits_of(work: Work, layers: list[int], splits: Sequence[str] = SPLITS) -> list[Activations]:
-    """All that they lack is drawn in one batch, and read in one pass."""
+    _gather(work, layers, splits)
+    return [activations(work, split, layers) for split in splits]
+
+
+def _gather(work: Work, layers: list[int], splits: Sequence[str]) -> None:
+    """All that the splits lack is drawn in one batch, and read in one pass."""
     settings = work.run.settings
     taps = [get_pool(settings.pool).tap(layer, settings.hook, settings.ask) for layer in layers]
     require_responses(work)
     sample(work, splits)
     work.activations(work.traces(*splits), taps)
-    return [activations(work, split, layers) for split in splits]
 
 
 def _keep(run: Run, probe: Probe, file: str) -> Values:
@@ -97,7 +101,7 @@ def _fitted(work: Work, layer: int, architecture: str) -> Values:
 
 
 def _fits(work: Work, layers: list[int], architectures: Sequence[str]) -> list[Fitted]:
-    splits_of(work, layers, ("train", "val"))
+    _gather(work, layers, ("train", "val"))
     tick, found = work.progress.stage("Fitting probes", len(layers)), []
     for layer in layers:
         for values in (_fitted(work, layer, architecture) for architecture in architectures):

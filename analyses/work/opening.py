@@ -16,11 +16,11 @@ from analyses.work import checks
 from analyses.work.crew import Crew
 from analyses.work.folders import once_for_these_files, with_sae
 from analyses.work.grading import Grading, stored_behavior
-from analyses.work.planning import prompts_of
+from analyses.work.planning import can_force, prompts_of
 from analyses.work.progress import Progress
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
-from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.behaviors import Behavior, Prompt
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
 from interp.model import load_model
@@ -169,12 +169,9 @@ def _with_possible_labels(
     """Forced labels are outcomes where no answer can be forced, and the manifest should say so."""
     settings, behavior = manifest.settings, stored_behavior(manifest.behavior)
     newly_forced = settings.labels == "forced" and not (run and run.settings.labels == "forced")
-    can_force = behavior.grader_spec and (
-        settings.format == "scaffold" or any(forced_answer_for(behavior, one) for one in prompts)
-    )
-    return settings.model_copy(
-        update={"labels": "outcome"} if newly_forced and not can_force else {}
-    )
+    if newly_forced and not any(can_force(settings, behavior, one) for one in prompts):
+        return settings.model_copy(update={"labels": "outcome"})
+    return settings
 
 
 def _splits(settings: Settings, prompts: tuple[Prompt, ...], assigned: Splits) -> Splits:

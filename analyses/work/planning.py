@@ -6,6 +6,7 @@ from analyses.run.contents import Drawn
 from analyses.run.layers import cached_taps
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
+from analyses.settings import Settings
 from analyses.work.jobs import Force, Job, ReadSentences, Resample, Sample, Steer
 from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.behaviors.scaffolds import first_grade
@@ -30,7 +31,7 @@ def responses(run: Run, behavior: Behavior, splits: Sequence[str]) -> Iterator[J
         for prompt in (*run.prompts(split), *run.twins(split)):
             numbers = range(run.settings.responses_in(split))
             if missing := [number for number in numbers if (prompt.id, number) not in have]:
-                force = run.settings.forces(split) and _can_force(run, behavior, prompt)
+                force = run.settings.forces(split) and can_force(run.settings, behavior, prompt)
                 yield from (Sample(prompt, number, force, taps=taps) for number in missing)
 
 
@@ -50,13 +51,15 @@ def rollouts(run: Run, traces: Sequence[Trace], cuts: dict[str, list[int]]) -> I
 def forced_answers(run: Run, behavior: Behavior, traces: Sequence[Trace]) -> Iterator[Job]:
     have = run.samples.forced()
     for trace in traces:
-        if trace.key not in have and _can_force(run, behavior, run.all_prompts[trace.prompt]):
+        if trace.key not in have and can_force(
+            run.settings, behavior, run.all_prompts[trace.prompt]
+        ):
             yield Force(run.all_prompts[trace.prompt], trace)
 
 
-def _can_force(run: Run, behavior: Behavior, prompt: Prompt) -> bool:
+def can_force(settings: Settings, behavior: Behavior, prompt: Prompt) -> bool:
     """Whether a word can tell the behaviour's grade."""
-    scaffolded = run.settings.format == "scaffold"
+    scaffolded = settings.format == "scaffold"
     return bool(behavior.grader_spec and (scaffolded or forced_answer_for(behavior, prompt)))
 
 

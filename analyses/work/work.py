@@ -158,13 +158,14 @@ class Work:
                 self.grading.catch_up()
                 if not grader.waits:
                     stack.enter_context(grader.loaded())
-            undone = 0
-            while jobs := list(plan()):
+            jobs, undone = list(plan()), 0
+            while jobs:
                 names = {job.name for job in jobs}
                 foreseeable = are_known or jobs[0].knows_its_length
                 self._do(stage, plan, jobs[0], lengths if foreseeable else None)
                 self.grading.catch_up()
-                undone += any(job.name in names for job in plan())
+                jobs = list(plan())
+                undone += any(job.name in names for job in jobs)
                 if undone == _ATTEMPTS:
                     raise ForelensError("Workers keep dying. What they finished is kept.")
 
