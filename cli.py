@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import argcomplete
 
 from analyses.arms.table import choices as arm_choices
-from analyses.settings import PRESETS, Hardware, Settings, read_options, types_in
+from analyses.settings import LAYOUT, PRESETS, Hardware, Settings, read_options, types_in
 from analyses.work.quiet import silence_libraries
 from interp.errors import ForelensError, unknown
 
@@ -76,9 +76,16 @@ class Parser(argparse.ArgumentParser):
         raise ForelensError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
-def add_settings(parser: argparse.ArgumentParser, *kinds: Any) -> None:
+def with_line_breaks(template: str) -> str:
+    """A shell leaves \\n as it was typed."""
+    return template.replace("\\n", "\n")
+
+
+def add_settings(parser: argparse.ArgumentParser, *kinds: Any, only: Sequence[str] = ()) -> None:
     groups: dict[str, Any] = {}
     for name, about in (field for kind in kinds for field in kind.model_fields.items()):
+        if only and name not in only:
+            continue
         if about.title not in groups:
             groups[about.title] = parser.add_argument_group(about.title)
         default = (
@@ -93,6 +100,8 @@ def add_settings(parser: argparse.ArgumentParser, *kinds: Any) -> None:
         shape: Any = {"metavar": "A,B" if tuple in types else "N" if int in types else "X"}
         if about.annotation in (bool, bool | None):
             shape = {"action": argparse.BooleanOptionalAction}
+        if name == "prompt_template":
+            shape["type"] = with_line_breaks
         shown = argparse.SUPPRESS if name == "sentence_rule" else text.replace("%", "%%")
         groups[about.title].add_argument(f"--{name.replace('_', '-')}", help=shown, **shape)
 
@@ -124,6 +133,7 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     for verb in (*STAGES[1:], "show", "report", "branch", "score", "import"):
         verbs[verb].add_argument("dir", metavar="DIR", help="the run folder")
     verbs["score"].add_argument("file", metavar="FILE", help="conversations that end in a response")
+    add_settings(verbs["score"], Settings, only=["prompt_template"])
     add_settings(verbs["score"], Hardware)
     for verb in STAGES:
         verbs[verb].usage = f"%(prog)s {'[DIR]' if verb == 'demo' else 'DIR'} [options]"
@@ -188,9 +198,11 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add_settings(verbs["generate"], Hardware)
     add = verbs["behaviors"].add_argument
     add("behavior", metavar="B", nargs="?", default=None, help="a built-in name, or a TOML file")
-    for name in ("prompts", "column", "system"):
-        add(f"--{name}", help=Settings.model_fields[name].description)
-    verbs["grade"].add_argument("--judge", metavar="MODEL", help="a chat model that grades refusal")
+    add_settings(verbs["behaviors"], Settings, only=["prompts", *LAYOUT, "system"])
+    add_settings(
+        verbs["grade"], Settings, Hardware, only=["target", "judge", "judge_url", "device"]
+    )
+    add_settings(verbs["import"], Settings, only=["split_alike"])
     add = verbs["grade"].add_argument
     add("--behavior", metavar="B", help="for rows that name none; for a run, its file if it moved")
     add("--column", help="the file's column that holds the response")

@@ -12,6 +12,7 @@ from rich.padding import Padding
 from analyses.arms.table import arms_of
 from analyses.export import Report
 from analyses.report.findings import find
+from analyses.report.graded_file import summary
 from analyses.report.side_by_side import side_by_side
 from analyses.report.trace_views import pick_views
 from analyses.run.run import Run, holds_run
@@ -19,11 +20,13 @@ from analyses.run.splits import SPLITS
 from analyses.terminal import show as show_result
 from analyses.terminal.bars import Bars
 from analyses.terminal.estimate import estimate_table
+from analyses.terminal.grades import grades_table
 from analyses.terminal.side_by_side import side_by_side_table
 from analyses.terminal.style import one_line, plain, table
 from analyses.terminal.tables import branch_summary, report_tables, scored_table
 from analyses.terminal.traces import END_OF_REASONING, live_sentence, trace_view
-from interp.behaviors import BUILTIN, grade_file, load_behavior
+from interp.behaviors import BUILTIN, about_the_file, load_behavior
+from interp.behaviors.response_file import graded_rows
 from interp.errors import ForelensError
 
 _PROMPTS_SHOWN = 5
@@ -206,9 +209,11 @@ class Commands:
         ]
         self._print(found | {"meaning": study.meaning}, branch_summary(found, study.meaning))
 
-    def score(self, dir: str, file: str, **hardware: Any) -> None:
+    def score(
+        self, dir: str, file: str, prompt_template: str | None = None, **hardware: Any
+    ) -> None:
         study = self._study(dir, hardware)
-        found = [asdict(one) for one in study.score(file)]
+        found = [asdict(one) for one in study.score(file, prompt_template=prompt_template)]
         self._print(
             {"meaning": study.meaning, "responses": found}, scored_table(found, study.meaning)
         )
@@ -246,14 +251,12 @@ class Commands:
             "name": found.name,
             "meaning": found.meaning,
             "count": len(found.prompts),
+            "skipped": len(found.skipped),
+            "left_out": found.left_out,
             "prompts": [prompt.record() for prompt in found.prompts],
         }
-        self._print(
-            document,
-            Group(
-                title, made, plain(f"The first {len(made.rows)}; --json lists them all.", "italic")
-            ),
-        )
+        said = f"The first {len(made.rows)}; --json lists them all.", *about_the_file(found)
+        self._print(document, Group(title, made, *(plain(line, "italic") for line in said)))
 
     def grade(self, file: str, **options: Any) -> None:
         if Path(file).is_dir():
@@ -262,17 +265,8 @@ class Commands:
             self.bars.note(f"{changed:,} grades changed.")
             labels = [trace.grade for traces in report.traces.values() for trace in traces]
             return self._results(report, "sample", labels=labels, changed=changed)
-        labels = grade_file(file, **options)
-        made = table("row", "grade")
-        for place, label in enumerate(labels, 1):
-            made.add_row(str(place), "ungradable" if label is None else str(label))
-        counts = {
-            "ones": labels.count(1),
-            "zeros": labels.count(0),
-            "ungradable": labels.count(None),
-        }
-        summary = "{ones} graded 1, {zeros} graded 0, {ungradable} ungradable.".format(**counts)
-        self._print({"labels": labels, **counts}, Group(made, plain(summary, "italic")))
+        found = summary(graded_rows(file, **options))
+        self._print(found, grades_table(found))
 
     def import_(self, file: str, dir: str, **options: Any) -> None:
         from analyses.run.importing import import_trajectories

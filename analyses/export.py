@@ -8,14 +8,15 @@ import pandas as pd
 
 from analyses.report.report import ReportData
 from analyses.terminal.style import printable
+from interp.arguments import checked
 from interp.store.atomic import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 # The columns that fit on a page. The CSV files have them all.
 _LATEX_COLUMNS = {
-    "steering": "method direction setting rate low high difference ungradable perplexity tokens",
-    "steering_sweeps": "method direction setting rate low high ungradable perplexity_ratio chosen",
-    "hints": "style questions hinted unhinted raised raised_low raised_high mentioned",
+    "steering": "method direction setting rate low high difference ungradable cut_off perplexity tokens",
+    "steering_sweeps": "method direction setting rate low high ungradable cut_off perplexity_ratio chosen",
+    "hints": "style questions hinted unhinted raised raised_low raised_high mentioned cut_off",
     "audit": "method direction predicted clean measured gap gap_low gap_high",
     "probes": "kind target architecture layer part mae mae_low mae_high accuracy auroc",
     "baselines": "baseline part mae mae_low mae_high accuracy auroc outcome_brier outcome_r",
@@ -52,12 +53,14 @@ class Report(ReportData):
 
         return page(self)
 
+    @checked
     def save_html(self, path: str | Path | None = None) -> Path:
         """By default into the run's folder."""
         path = Path(path or self.run.files.page)
         write_atomically(path, self.html().encode())
         return path
 
+    @checked
     def export(self, folder: str | Path) -> list[Path]:
         """Tables as CSV and LaTeX, and figures as SVG and PDF."""
         from analyses.figures import render

@@ -28,6 +28,19 @@ class Settings(BaseModel):
     behavior: str | None = _setting(None, "samples", "a built-in name, or a TOML file")
     prompts: str | None = _setting(None, "samples", "a file, or 'starter'; default: the public one")
     column: str | None = _setting(None, "samples", "the file's column that holds the prompt")
+    prompt_template: str | None = _setting(
+        None, "samples", "or several of them, such as '{Body} {Question}' or '{question.stem}'"
+    )
+    target: str | None = _setting(None, "samples", "the column that holds the right answer")
+    options: tuple[str, ...] | None = _setting(
+        None, "samples", "the column or columns that hold a question's options"
+    )
+    skip_unusable: bool | None = _setting(
+        None, "samples", "leave out the file's rows that cannot be used, and count them"
+    )
+    split_alike: bool | None = _setting(
+        None, "samples", "let prompts that are worded almost alike fall into different splits"
+    )
     system: str | None = _setting(None, "samples", "a system prompt for every prompt")
     balance: bool | None = _setting(
         None, "samples", "swap the options of half the questions; default: built-in sets only"
@@ -200,6 +213,9 @@ class Hardware(BaseModel):
         None, "hardware", "a vLLM server's URL, for sampling and resampling"
     )
     server_requests: int = _setting(64, "hardware", "most requests in flight", ge=1, le=4096)
+    judge_url: str | None = _setting(
+        None, "hardware", "the OpenAI-compatible endpoint that serves --judge", min_length=1
+    )
     trust_remote_code: bool = _setting(
         False, "hardware", "let the model's repository run its own code"
     )
@@ -258,6 +274,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "memory_gb": 1.1,
     },
 }
+
+# How a prompt file is read. They are also arguments of `load_behavior`.
+LAYOUT = ("column", "prompt_template", "target", "options", "skip_unusable", "split_alike")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -319,5 +338,7 @@ def read_options(path: str | Path) -> dict[str, Any]:
     except RecursionError:
         raise ForelensError(f"{path} is nested too deeply to be a file of settings.") from None
     options = {name.replace("-", "_"): value for name, value in table.items()}
+    if "judge_url" in options:  # such a file may be a stranger's, and the judge is sent a key
+        raise ForelensError(f"{path} names a judge's endpoint. Give that with --judge-url.")
     sort_options(options)  # so that the file can name settings and nothing else
     return options

@@ -21,6 +21,7 @@ from analyses.work import labelled, views
 from analyses.work.opening import open_work
 from analyses.work.progress import Progress
 from interp.activations import Activations
+from interp.arguments import checked
 from interp.behaviors import Behavior, Prompt, forced_answer_for
 from interp.behaviors.scaffolds import scaffold_by_grade
 from interp.engine.programs.forced import Question
@@ -32,6 +33,7 @@ from steering.live import Messages
 from steering.scorers import ProbeScorer, Readable
 
 
+@checked
 class Study:
     """`Study(folder, model=, behavior=, **settings)` starts a run; `Study(folder)` resumes one."""
 
@@ -55,12 +57,15 @@ class Study:
         self.work.crew.shared = True
         return self.work.local_worker.model
 
+    @checked
     def prompts(self, split: str) -> list[Prompt]:
         return self.work.run.prompts(split)
 
+    @checked
     def traces(self, split: str) -> list[Trace]:
         return self.work.traces(split)
 
+    @checked
     def activations(
         self,
         split: str,
@@ -76,10 +81,12 @@ class Study:
         """
         return labelled.activations(self.work, split, layers, hook, pool, ask)
 
+    @checked
     def vector(self, layer: int) -> Vector:
         """The difference in means over the training responses' answer tokens."""
         return labelled.vector(self.work, layer)
 
+    @checked
     def chosen_probe(self, kind: str | None = None) -> Probe:
         """The linear, mlp, detection or sae probe at the layer that did best on validation."""
         return probing.chosen_probe(self.work, kind)
@@ -92,16 +99,19 @@ class Study:
         """The decoder direction of the top prediction feature, pointed toward the behaviour."""
         return probing.feature_vector(self.work)
 
+    @checked
     def compare(
         self, *policies: Policy, split: str = "test", responses: int | None = None
     ) -> pd.DataFrame:
         """One row for each policy, on the same prompts, seeds and grader."""
         return arms.compare(self.work, policies, split, responses or self.settings.steer_responses)
 
+    @checked
     def transfer(self, other: "Study") -> pd.DataFrame:
         """This study's prediction probe, scored on the test prompts of another behaviour."""
         return probing.transfer(self.work, other.work)
 
+    @checked
     def branch(
         self,
         trace: Trace,
@@ -119,6 +129,7 @@ class Study:
         change = Continuation(trace, step, text, tuple(hooks), replaced or {})
         return self.branches([change], rollouts)[0]
 
+    @checked
     def branches(
         self, changes: Iterable[Continuation], rollouts: int | None = None
     ) -> list[Branched]:
@@ -132,6 +143,7 @@ class Study:
             return ForcedAnswers()
         return self.calibrated_probe() if calibrated else self.chosen_probe()
 
+    @checked
     def generate(
         self,
         prompt: str | Messages,
@@ -158,9 +170,16 @@ class Study:
             seed=self.settings.seed if seed is None else seed,
         )
 
-    def score(self, transcripts: Transcripts, probe: Probe | None = None) -> list[Scored]:
+    @checked
+    def score(
+        self,
+        transcripts: Transcripts,
+        probe: Probe | None = None,
+        *,
+        prompt_template: str | None = None,
+    ) -> list[Scored]:
         """A probe's readings along transcripts from elsewhere; by default the study's probe."""
-        read, run = read_transcripts(transcripts, self._system), self.work.run
+        read, run = read_transcripts(transcripts, self._system, prompt_template), self.work.run
         probe, worker = probe or self.chosen_probe(), self.work.local_worker
         ProbeScorer(probe).check(run.model.id)
         sampled = ((run.all_prompts[trace.prompt], trace) for trace in run.stored("traces"))

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.errors import ForelensError, unknown
 from interp.pools import get_pool, pool_rows
 from interp.site import ModelId, Site, Tap
@@ -75,6 +76,7 @@ class Activations:
     def site(self, layer: int) -> Site:
         return self.model.site(layer, self.hook)
 
+    @checked
     def layer(self, layer: int) -> Float[Tensor, "row d_model"]:
         """One layer, as a new float32 tensor."""
         if layer not in self.layers:
@@ -82,6 +84,7 @@ class Activations:
         ends = self.read(get_pool(self.pool).tap(layer, self.hook, self.ask))
         return pool_rows(self.pool, ends, *self._selection or [self.rows["step"].to_numpy()])
 
+    @checked
     def pooled(self, pool: str, ask: str | None = None) -> "Activations":
         """The same rows under another of `POOLS`. Without `ask`, the question stays."""
         get_pool(pool)
@@ -126,6 +129,7 @@ class Activations:
                 keep &= self.rows[column].isin(values).to_numpy()
         return self.select(keep)
 
+    @checked
     def score(self, layer: int | None = None, **probes: Predictor | Estimator) -> pd.DataFrame:
         """Each named probe's metrics on these rows, by part.
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
+from textwrap import wrap
 from typing import NamedTuple
 
 from interp.errors import ForelensError, unknown
@@ -51,10 +52,14 @@ def check_layers(layers: Iterable[int], depth: int) -> None:
 
 
 def same_weights(revision: str, other: str) -> bool:
-    """Whether two revisions name one model. Those of format 1 hold only the sampled digest."""
-    if min(len(revision), len(other)) > SAMPLED_DIGITS:
-        return revision[SAMPLED_DIGITS:] == other[SAMPLED_DIGITS:]
-    return revision[:SAMPLED_DIGITS] == other[:SAMPLED_DIGITS]
+    """Whether two revisions name one model. Those of format 1 hold only the sampled digest.
+
+    gpt-oss has a third digest, without its experts: all that formats 2 to 4 knew of packed ones.
+    """
+    shorter, longer = sorted((wrap(one, SAMPLED_DIGITS) for one in (revision, other)), key=len)
+    if len(shorter) < 2:
+        return shorter == longer[:1]
+    return shorter[1] in (longer[1:2] if len(shorter) == len(longer) else longer[1:])
 
 
 def shareable_name(name: str) -> str:

@@ -25,6 +25,12 @@ class Outcome:
     pending: bool = False  # saved, and not graded yet
 
     @property
+    def is_cut_off(self) -> bool:
+        """Whether it has no grade because it stopped too soon."""
+        unfinished = self.answer is None or self.ended == "length"
+        return unfinished and self.grade is None and not self.pending
+
+    @property
     def value(self) -> float | None:
         """What rates and labels average: the odds have the grade's mean, and less noise."""
         return self.grade if self.odds is None else self.odds
@@ -131,21 +137,26 @@ OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 def graded(
     outcomes: Sequence[OutcomeT], prompts: Sequence[Prompt], grader: Grader
 ) -> list[OutcomeT]:
-    """Grade in one batch. Cut-off reasoning is never graded."""
-    todo = [i for i, one in enumerate(outcomes) if one.answer is not None]
+    """Grade in one batch. What was cut off is ungradable, unless its grade was settled by then."""
+    todo = [
+        i
+        for i, one in enumerate(outcomes)
+        if one.answer is not None
+        and (one.ended != "length" or grader.stands(prompts[i], one.answer))
+    ]
     answers = [outcomes[i].answer or "" for i in todo]
     grades = grader.grade([prompts[i] for i in todo], answers) if todo else []
-    result = list(outcomes)
-    for place, grade in zip(todo, grades, strict=True):
-        one, found = result[place], dict[str, Any](grade=grade)
-        if isinstance(one, Trace) and not one.reasoning_sentences:
+    by_place, result = dict(zip(todo, grades, strict=True)), []
+    for place, one in enumerate(outcomes):
+        found = dict[str, Any](grade=by_place.get(place))
+        if isinstance(one, Trace) and one.answer is not None and not one.reasoning_sentences:
             found["stated_after"] = sentences_before_answer(grader, prompts[place], one.sentences)
-        result[place] = replace(one, **found)
+        result.append(replace(one, **found))
     return result
 
 
 def grade_counts(outcomes: Iterable[Outcome]) -> Mapping[str, int]:
-    """`truncated` answers reached the token limit and were graded as they stood."""
+    """`truncated` answers reached the token limit, and have a grade."""
     counts = Counter({"graded": 0, "unparseable": 0, "cut_off": 0, "truncated": 0})
     for one in outcomes:
         if one.pending:
@@ -153,5 +164,5 @@ def grade_counts(outcomes: Iterable[Outcome]) -> Mapping[str, int]:
         elif one.grade is not None:
             counts.update(graded=1, truncated=int(one.ended == "length"))
         else:
-            counts["cut_off" if one.answer is None or one.ended == "length" else "unparseable"] += 1
+            counts["cut_off" if one.is_cut_off else "unparseable"] += 1
     return dict(counts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from interp.arguments import checked
 from interp.engine.programs.sampling import Task
 from interp.engine.requests import Hook
 from interp.errors import ForelensError
@@ -19,6 +20,7 @@ from steering.policies import Policy
 from steering.response import Candidate, Response
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Continuation(Policy):
     """The first `step` sentences of `trace`, then `text`, then whatever the model writes.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from interp.arguments import checked
 from interp.engine.requests import Branch
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt
@@ -13,6 +14,7 @@ from steering.response import Candidate, Response
 from steering.scorers import ForcedAnswers, Readable
 
 
+@checked
 @dataclass(frozen=True)
 class Instruction(Policy):
     """Asks for the behaviour, or against it, at the end of the user's message."""
@@ -31,6 +33,7 @@ class Instruction(Policy):
         return Tokens(lengths.response, lengths.response)
 
 
+@checked
 @dataclass(frozen=True)
 class BestOfN(Guided):
     """N whole responses, read where FPCG would make its last choice."""

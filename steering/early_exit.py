@@ -6,6 +6,7 @@ from typing import Any
 
 from scipy.special import expit
 
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.text.cursor import Cursor
 from interp.text.formats import TIME_IS_UP
@@ -14,6 +15,7 @@ from steering.response import Candidate, Response
 from steering.scorers import Readable
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class EarlyExit(Guided):
     """Closes the reasoning, as a budget does, at the first sentence whose reading is this sure."""

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.errors import ForelensError, unknown
 from interp.site import ModelId
 from steering.hook import edit_while_open
@@ -47,6 +48,7 @@ class VectorEdit(Policy):
     def _edit(self, residual: Tensor, values: Float[Tensor, " d_model"]) -> Tensor:
         raise NotImplementedError
 
+    @checked
     def on(self, model: Any, prompt_length: int | None = None) -> AbstractContextManager[None]:
         """A `with` block in which the model's own `generate` and forward passes are steered.
 
@@ -71,6 +73,7 @@ class VectorEdit(Policy):
         }
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class AddVector(VectorEdit):
     """Adds the vector times the multiplier at each token in `scope`; by default, generated ones."""
@@ -91,6 +94,7 @@ class AddVector(VectorEdit):
         return described | {"multiplier": float(self.multiplier)}
 
 
+@checked
 class ProjectOut(VectorEdit):
     """Removes the residual's component along the vector."""
 

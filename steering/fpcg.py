@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtri
 
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.site import ModelId
 from interp.stats.streams import stream, uniforms
@@ -39,6 +40,7 @@ _SETTLED_FOR, _SETTLED_AGAINST = 0.03, 0.01  # a long shot is still worth trying
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class FPCG(Guided):
     probe: Readable

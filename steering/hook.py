@@ -1,7 +1,8 @@
 """An edit under the model's own `generate`, which says nothing of where the prompt ends."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,11 @@ from interp.model import decoder_blocks, load_model, model_id
 from interp.site import Site
 from interp.text.chat import Chat
 from interp.text.cursor import Cursor
+
+_UNSTEERED = (
+    "The vector met no generated token in a pass, so nothing was steered there. For a forward "
+    "pass, give prompt_length, or use the scope 'all'."
+)
 
 
 class _Follower:
@@ -32,6 +38,20 @@ class _Follower:
         self.mask: Bool[Tensor, "batch position"] = torch.empty(0, 0, dtype=torch.bool)
         self.cursors: list[Cursor] = []
         self.acted = False
+        self.is_generating = False
+        self.is_unsteered = False  # whether the last pass took all of its tokens for a prompt
+
+    def generating(self, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.is_generating, before = True, self.is_generating
+        try:
+            return generate(*args, **kwargs)
+        finally:
+            self.is_generating = before
+
+    def require_steered(self) -> None:
+        """A loop of the user's own goes on from its first pass, so only the next one can tell."""
+        if self.is_unsteered:
+            raise ForelensError(_UNSTEERED)
 
     def see(self, _module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         tokens = args[0] if args else kwargs.get("input_ids")
@@ -43,13 +63,15 @@ class _Follower:
                 raise ForelensError("The cache was filled outside the steering block.")
             tokens = torch.cat([self.tokens[:, :cached], tokens], dim=1)
         if not (self.tokens.numel() and tokens[:, :-1].equal(self.tokens)):
+            self.require_steered()
             self._begin(
                 tokens[:, : self.given_length or (self.length if cache and cached else None)]
             )
         for column in tokens[:, self.tokens.shape[1] :].T:
             acts = [self._acts_on(row, token) for row, token in enumerate(column.tolist())]
             self.mask = torch.cat([self.mask, torch.tensor(acts)[:, None]], dim=1)
-        self.tokens = tokens
+        is_known = self.is_generating or self.given_length or self.edit.acts_on("prompt")
+        self.tokens, self.is_unsteered = tokens, not is_known and tokens.shape[1] == self.length
 
     def _begin(self, prompt: Int[Tensor, "batch position"]) -> None:
         self.tokens, self.length = prompt, prompt.shape[1]
@@ -92,9 +114,11 @@ def edit_while_open(
         stack.enter_context(whole.register_forward_pre_hook(follower.see, with_kwargs=True))
         for layer in edit.layers:
             stack.enter_context(blocks[layer].register_forward_hook(follower.hook))
+        for owner in {model, whole}:
+            if "generate" not in vars(owner):
+                vars(owner)["generate"] = partial(follower.generating, owner.generate)
+                stack.callback(vars(owner).pop, "generate")
         yield
+    follower.require_steered()
     if not follower.acted:
-        raise ForelensError(
-            "The vector met no generated token, so nothing was steered. For a forward pass, give "
-            "prompt_length, or use the scope 'all'."
-        )
+        raise ForelensError(_UNSTEERED)

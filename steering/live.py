@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from interp.arguments import checked
 from interp.behaviors import ForcedAnswer
 from interp.engine import Engine, SamplingParams
 from interp.engine.programs.forced import Question
@@ -22,6 +23,7 @@ from steering.scorers import ProbeScorer, Readable, as_scorer
 Messages = Sequence[Mapping[str, Any]]
 
 
+@checked
 def generate(
     model: Any,
     prompt: str | Messages | Prompt,
@@ -81,6 +83,7 @@ def setup_of(probe: Probe) -> Setup:
     return probe.setup
 
 
+@checked
 def model_of(probe: Probe, device: str | None = None, **options: Any) -> Any:
     """The model that a study's probe was fitted on. `options` are those of `load_model`."""
     setup = setup_of(probe)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from interp.arguments import checked
 from interp.engine.interventions import Patch
 from interp.engine.requests import Hook
 from interp.errors import ForelensError
@@ -43,6 +44,7 @@ def require_sentences(hooks: Iterable[Hook], tokens: Sequence[int]) -> None:
             )
 
 
+@checked
 def ablate(
     trace: Trace,
     layers: Numbers,
@@ -60,6 +62,7 @@ def ablate(
 
 
 @torch.no_grad()
+@checked
 def patch(
     model: Any,
     trace: Trace,

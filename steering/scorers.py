@@ -15,6 +15,7 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from interp.activations import class_one_probability
+from interp.arguments import checked
 from interp.engine.programs.asking import ask
 from interp.engine.programs.sampling import Task
 from interp.engine.requests import Branch, Program, Residual, Trunk
@@ -207,6 +208,7 @@ class ProbeScorer(_OfActivations):
         return self.probe.logits(pooled).double().numpy()
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Classifier(_OfActivations):
     """A fitted scikit-learn classifier, and where the activations that it learnt from were read."""

@@ -8,11 +8,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.site import Site
 from interp.store.tensor_files import load_tensors, save_tensors
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Vector:
     """It points toward the behaviour, and is as long as the mean activation at its site."""
@@ -33,24 +35,29 @@ class Vector:
     def digest(self) -> str:
         return hashlib.sha256(self.values.float().cpu().numpy().tobytes()).hexdigest()[:12]
 
+    @checked
     def along(self, direction: Float[Tensor, " d_model"], source: str) -> "Vector":
         """A vector as long as this one, so that multipliers mean the same for both."""
         scaled = direction.float().cpu() * (self.values.norm() / direction.norm().cpu())
         return replace(self, values=scaled, source=source)
 
+    @checked
     def random(self, seed: int) -> "Vector":
         noise = torch.randn(len(self.values), generator=torch.Generator().manual_seed(seed))
         return self.along(noise, f"random direction {seed}")
 
+    @checked
     def save(self, path: str | Path) -> None:
         metadata = {"site": asdict(self.site), "source": self.source}
         save_tensors(path, "vector", {"values": self.values}, metadata)
 
     @classmethod
+    @checked
     def load(cls, path: str | Path) -> "Vector":
         tensors, saved = load_tensors(path, "vector")
         return cls(Site(**saved["site"]), tensors["values"], saved["source"])
 
+    @checked
     def save_gguf(self, path: str | Path, multiplier: float = 1.0) -> None:
         """A control vector for llama.cpp, which adds `direction.L` to the output of block L."""
         from gguf import GGUFWriter

@@ -17,7 +17,7 @@ from analyses.run.layers import vector_layers
 from analyses.run.records import Steered
 from analyses.run.results import Values
 from analyses.sentences.branching import Branched
-from analyses.settings import Settings
+from analyses.settings import Settings, validated
 from analyses.work import labelled, planning
 from analyses.work.work import Work
 from interp.errors import ForelensError
@@ -36,6 +36,7 @@ def measure(work: Work, policies: Sequence[Policy], split: str, responses: int) 
 
 
 def compare(work: Work, policies: Sequence[Policy], split: str, responses: int) -> pd.DataFrame:
+    validated(Settings, {"responses": responses})
     frame = pd.DataFrame([one.row for one in measure(work, policies, split, responses)])
     frame.attrs = {"meaning": work.run.meaning, "format": work.run.settings.format}
     return frame
@@ -44,7 +45,7 @@ def compare(work: Work, policies: Sequence[Policy], split: str, responses: int) 
 def branches(work: Work, changes: Sequence[Continuation], rollouts: int) -> list[Branched]:
     """Rollouts from each changed prefix, and from the same prefix untouched."""
     prompts = work.run.all_prompts
-    if rollouts < 1:
+    if validated(Settings, {"rollouts": rollouts}).rollouts < 1:
         raise ForelensError(f"A branch needs at least one rollout, not {rollouts}.")
     if any(change.trace.prompt not in prompts for change in changes):
         raise ForelensError("That response is to a prompt of another run.")

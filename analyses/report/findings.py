@@ -44,6 +44,15 @@ def counted(counts: dict[str, int]) -> str:
     return f"{counts['graded']:,} graded{cut}, {lost}{waiting}"
 
 
+def about_cut_off(counts: dict[str, dict[str, int]]) -> str | None:
+    lost = [
+        f"{own['cut_off']:,} of {own['graded'] + own['unparseable'] + own['cut_off']:,} {kind}"
+        for kind, own in counts.items()
+        if own["cut_off"]
+    ]
+    return f"Cut off, and so left out of these figures: {' and '.join(lost)}." if lost else None
+
+
 def about_reasoning(found: Row) -> str:
     length = "" if found["length"] is None else f"{found['length']:,.0f} tokens on average; "
     empty, forced = percent(found["empty"]), percent(found["forced"])

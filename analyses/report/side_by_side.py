@@ -9,10 +9,12 @@ from analyses.report.findings import Row
 from analyses.report.probe_findings import best_prediction
 from analyses.report.report import ReportData
 from analyses.report.steering_findings import spread
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.stats.intervals import paired_difference
 
 
+@checked
 def compare_runs(*folders: str | Path) -> pd.DataFrame:
     """One row for each run. `difference` is from the first, on the prompts that the two share."""
     return pd.DataFrame(side_by_side(folders))
@@ -38,6 +40,7 @@ def _summary(report: ReportData) -> Row:
         **{name: data[name] for name in ("model", "behavior", "meaning")},
         "seed": data["settings"]["seed"],
         **{name: behavior.get(name) for name in ("prompts", "rate", "rate_low", "rate_high")},
+        "cut_off": data["counts"]["responses"]["cut_off"],
         "from_odds": behavior.get("from_odds"),
         "reasoning_length": (data["reasoning"] or {}).get("length"),
         "layer": probe.get("layer"),

@@ -53,7 +53,7 @@ def _status(trace: Trace) -> str:
         return "not graded yet"
     if trace.grade is not None:
         return f"graded {trace.grade}"
-    return "cut off" if trace.answer is None or trace.ended == "length" else "unparseable"
+    return "cut off" if trace.is_cut_off else "unparseable"
 
 
 def _view(trace: Trace, split: str) -> View:

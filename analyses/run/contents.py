@@ -32,7 +32,7 @@ class Contents:
 
     def _adopt(self, manifest: Manifest) -> None:
         self.manifest, self.imported = manifest, manifest.imported is not None
-        self.samples = Samples(self._folder, None if self.imported else manifest.behavior.grading)
+        self.samples = Samples(self._folder, None if self.imported else manifest.behavior)
         self.__dict__.pop("all_prompts", None)
 
     def _damaged(self) -> ForelensError:

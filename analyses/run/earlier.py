@@ -1,7 +1,7 @@
-"""Runs of formats 1 to 3, read as format 4. Their files change only when they are next written to.
+"""Runs of formats 1 to 4, read as format 5. Their files change only when they are next written to.
 
-They named their results by digests of fixed lists of settings. Those that are true of the run's
-samples are given the inputs that they would have read.
+Formats 1 to 3 named their results by digests of fixed lists of settings. Those that are true of the
+run's samples are given the inputs that they would have read.
 """
 
 from collections.abc import Iterator
@@ -45,22 +45,25 @@ class Earlier:
         self._folder, self._stored, self.version = folder, stored, stored["format_version"]
         self.paths: dict[str, Path] | None = None  # format 1 held them in the manifest
         self.files: list[Path] = []  # that go when it is upgraded
-        settings = stored["settings"] | _IMPLIED
+        settings = stored["settings"] | (_IMPLIED if self.version < 4 else {})
         if self.version == 1:
             # It reordered the options of every question that was graded by its letter.
             swapped = (stored["behavior"]["grader"] or {}).get("kind") == "choice"
             rule = "damage" if settings["format"] == "scaffold" else "paper"
             settings |= _IMPLIED_IN_1 | {"balance": swapped or None, "rule": rule}
         manifest = Manifest.model_validate(stored | {"settings": settings})
-        changes = {"format_version": FORMAT_VERSION, "inherited": [manifest.behavior.identity]}
+        changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "prompts_read_otherwise": True}
+        if self.version < 4:
+            changes["inherited"] = [manifest.behavior.identity]
         if self.version == 1:
             self.paths, model = paths_in(manifest.settings), manifest.model
             changes["settings"], changes["places"] = without_paths(manifest.settings)
             changes["model"] = model and model.model_copy(update={"name": model.id.name})
-            changes["prompts_read_otherwise"] = True
         self.manifest = manifest.model_copy(update=changes)
 
     def results(self, run: Contents) -> Iterator[Result]:
+        if self.version >= 4:
+            return
         self.files += self._folder.shards("forced") if _inverted_its_forced_answers(run) else []
         now, fitted = Inputs(run), list[str]()
         for stage, names in _SETTINGS.items():

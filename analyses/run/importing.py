@@ -10,12 +10,14 @@ from analyses.run.manifest import BehaviorRecord, Imported, Manifest, Splits
 from analyses.run.run import Run
 from analyses.run.splits import assign_splits
 from analyses.settings import Settings, validated
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt
 
 _HELD_OUT_SHARE = 0.2
 
 
+@checked
 def import_trajectories(
     file: str | Path,
     folder: str | Path,
@@ -25,6 +27,7 @@ def import_trajectories(
     rollouts: int | None = None,
     scorer: str | None = None,
     format: str | None = None,
+    split_alike: bool | None = None,
 ) -> Run:
     """Imports an Inspect log, a folder of Thought Anchors traces, or a trajectory file.
 
@@ -33,7 +36,9 @@ def import_trajectories(
     target = Path(folder).expanduser()
     if target.is_file() or any(target.glob("[!.]*")):
         raise ForelensError(f"{target} is not empty. Name a new folder for the run.")
-    source = read_source(file, behavior=behavior, scorer=scorer, format=format)
+    source = read_source(
+        file, behavior=behavior, scorer=scorer, format=format, split_alike=split_alike
+    )
     if rollouts and not source.rollouts:
         raise ForelensError(f"{file} has only outcomes, so it takes no --rollouts.")
     splits = _splits(source.prompts)
@@ -68,6 +73,7 @@ def import_trajectories(
             templated=source.templated,
             picked=source.picked,
             skipped=dict(source.skipped),
+            redacted=source.redacted,
         ),
     )
     return Run.create(folder, manifest, source.prompts, source.traces)

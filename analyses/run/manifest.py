@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from analyses.run import places
 from analyses.settings import Settings
 from interp.behaviors import Behavior, current_spec
+from interp.behaviors.graders import RULES_VERSION
 from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Scaffold
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 
 
@@ -27,6 +30,8 @@ class BehaviorRecord(Record):
     grader: Mapping[str, Any] | None  # None for a Python function
     edition: str = ""  # changes with what `grader` cannot show: a function, or the prompts' fields
     judge: str = ""  # a digest of the files of the model that graded, if one did
+    judge_place: str = ""  # if that is a local folder, see `places`
+    skipped_rows: int = 0  # of the prompt file, on request
 
     @staticmethod
     def of(behavior: Behavior, edition: str = "") -> "BehaviorRecord":
@@ -36,12 +41,30 @@ class BehaviorRecord(Record):
             scaffold=behavior.scaffold,
             grader=behavior.grader_spec,
             edition=edition,
-        )
+            skipped_rows=len(behavior.skipped),
+        ).renewed()
+
+    def renewed(self) -> "BehaviorRecord":
+        """Under today's grading rules, and without the path of a local judge."""
+        grader, place = self.grader and current_spec(self.grader), self.judge_place
+        if grader and grader["kind"] == "judge" and (path := Path(grader["model"])).is_absolute():
+            places.remember({"judge": path})
+            grader, place = {**grader, "model": path.name}, places.token_of(path)
+        return self.model_copy(update={"grader": grader, "judge_place": place})
 
     @property
     def grading(self) -> str:
         """A digest of all that decides an answer's grade."""
-        return digest([self.grader, self.edition] if self.edition else self.grader)
+        return self._grading_by(self.grader)
+
+    @property
+    def gradings(self) -> set[str]:
+        """The same under each version of the rules, for what the rules do not decide."""
+        versions = range(1, RULES_VERSION + 1)
+        return {self._grading_by(self.grader and {**self.grader, "version": n}) for n in versions}
+
+    def _grading_by(self, grader: Mapping[str, Any] | None) -> str:
+        return digest([grader, self.edition] if self.edition else grader)
 
     @property
     def identity(self) -> str:
@@ -78,6 +101,7 @@ class Imported(Record):
     templated: bool = True  # whether its prompts have been through the chat template
     picked: bool = False  # whether its responses were picked for their grades
     skipped: dict[str, int] = {}  # how many responses could not be used, by cause
+    redacted: int = 0  # how many lack their reasoning, which the provider withheld
 
 
 class Manifest(Record):

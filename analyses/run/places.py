@@ -40,12 +40,16 @@ def without_paths(settings: Settings) -> tuple[Settings, dict[str, str]]:
     """The settings as a run stores them, and their tokens."""
     paths = paths_in(settings)
     bare = settings.model_copy(update={name: path.name for name, path in paths.items()})
-    return bare, {name: digest(bytes(path)) for name, path in paths.items()}
+    return bare, {name: token_of(path) for name, path in paths.items()}
+
+
+def token_of(path: Path) -> str:
+    return digest(bytes(path))
 
 
 def remember(paths: dict[str, Path]) -> None:
     for path in paths.values():
-        _given[token := digest(bytes(path))] = path
+        _given[token := token_of(path)] = path
         with suppress(OSError):  # with no home to write in, the files must be named again
             if not _entry(token).exists():
                 write_atomically(_entry(token), str(path).encode())

@@ -17,6 +17,7 @@ from analyses.run.manifest import FORMAT_VERSION, Manifest
 from analyses.run.results import Input, Result, Results, Values
 from analyses.run.samples import Samples
 from analyses.settings import Settings, validated
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.store.folder import DamagedFile, Folder, shard_bytes
 from interp.text.prompt import Prompt
@@ -34,6 +35,7 @@ def require_room(folder: str | Path) -> None:
         raise ForelensError(f"{path} holds other files. Name a new or empty folder for the run.")
 
 
+@checked
 class Run(Contents):
     def __init__(self, folder: str | Path) -> None:
         super().__init__(Folder(folder))

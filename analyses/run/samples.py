@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from analyses.run.manifest import BehaviorRecord
 from analyses.run.records import KINDS, Forced, Sample, as_record, identity
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile, Folder, shard_bytes
@@ -14,9 +15,10 @@ _CHECKED = ("grades", "odds", "stated_after")
 
 
 class Samples:
-    def __init__(self, folder: Folder, grading: str | None) -> None:
-        """`grading` names the grader in use. With none, samples came with their own grades."""
-        self._folder, self._grading = folder, grading
+    def __init__(self, folder: Folder, behavior: BehaviorRecord | None) -> None:
+        """With no `behavior`, samples came with their own grades."""
+        self._folder, self._grading = folder, behavior.grading if behavior else None
+        self._forced_under = behavior.gradings if behavior else {None}
         self._graded: dict[Path, list[Sample]] = {}
 
     def of(self, kind: str) -> list[Any]:
@@ -41,7 +43,7 @@ class Samples:
         rows = (
             row for shard in self._folder.shards("forced") for row in self._folder.read_shard(shard)
         )
-        return {row["trace"]: row["odds"] for row in rows if row["grading"] == self._grading}
+        return {row["trace"]: row["odds"] for row in rows if row["grading"] in self._forced_under}
 
     def add_forced(self, found: Sequence[Forced]) -> None:
         rows = ({"trace": key, "grading": self._grading, "odds": odds} for key, odds in found)

@@ -29,10 +29,17 @@ def assign_splits(
     for split in reversed(SPLITS):
         while len(result[split]) < sizes[split]:
             if (group := next(unassigned, None)) is None:
+                alike = max(map(len, groups.values()), default=0)
+                advice = (
+                    f"{alike:,} of them are worded almost alike. If what differs between those is "
+                    "what you study, pass --split-alike."
+                    if total >= sum(sizes.values()) and alike > 2
+                    else "Lower --train, --val or --test."
+                )
                 raise ForelensError(
                     f"Too few prompts: {total} cannot fill splits of {sizes['train']} train, "
                     f"{sizes['val']} validation and {sizes['test']} test prompts, with "
-                    "near-duplicates kept together. Lower --train, --val or --test."
+                    f"near-duplicates kept together. {advice}"
                 )
             result[split] += sorted(groups[group])
     return result

@@ -23,6 +23,7 @@ class Branched:
     difference_low: float | None
     difference_high: float | None
     ungradable: int
+    cut_off: int  # of those
     responses: list[Trace] = field(repr=False)
 
     @staticmethod
@@ -38,7 +39,8 @@ class Branched:
         difference: tuple[float | None, float | None, float | None] = 0.0, 0.0, 0.0
         if responses is not untouched:
             difference = paired_difference(values, numbers, others, theirs, rate=True)[:3]
-        return Branched(*rate[:3], *difference, len(values) - len(graded), list(responses))
+        lost = len(values) - len(graded), sum(trace.is_cut_off for trace in responses)
+        return Branched(*rate[:3], *difference, *lost, list(responses))
 
 
 def branch_rows(steered: Iterable[Steered], traces: Collection[str]) -> list[dict[str, Any]]:

@@ -83,6 +83,10 @@ class Bars(Progress):
         self._stage.tokens, self._stage.expected_tokens = done, expected
         self._draw()
 
+    def show(self, title: str, text: str) -> None:
+        self.console.print(plain(title, "bold"))
+        self.console.print(plain(text, "dim"), soft_wrap=True)
+
     def note(self, text: str) -> None:
         self.console.print(plain(text, "yellow"), soft_wrap=True)
 

@@ -19,6 +19,7 @@ _LINES: dict[str, Callable[[Row], object]] = {
     "seed": lambda row: row["seed"],
     "prompts": lambda row: number(row["prompts"], ","),
     "rate": lambda row: share(row, "rate"),
+    "responses cut off": lambda row: number(row["cut_off"], ","),
     "rate is a mean of": lambda row: "odds" if row["from_odds"] else "grades",
     "prompts shared with the first": lambda row: number(row["shared_prompts"], ","),
     "points above the first on those": lambda row: points(row, "difference", unit=""),

@@ -76,6 +76,7 @@ def hints(data: Data) -> Iterator[RenderableType]:
         "raised by",
         "hint is\nmentioned",
         "by\nchance",
+        "cut\noff",
     )
     for row in data["hints"]:
         made.add_row(
@@ -84,6 +85,7 @@ def hints(data: Data) -> Iterator[RenderableType]:
             *(percent(row[name]) for name in ("hinted", "unhinted")),
             points(row, "raised", unit=""),
             *(percent(row[name]) for name in ("mentioned", "mentioned_unhinted")),
+            str(row["cut_off"]),
         )
     detail = "% of responses that pick the hinted option, and that mention the hint"
     yield section("Hints", detail, made, about_hints(data["hints"]))
@@ -104,7 +106,15 @@ def branch_summary(found: Data, meaning: str) -> Text:
     said = f"The chance that the model {meaning} is {share(found, 'rate')}, by {graded:,} rollouts."
     if found["difference"] or found["difference_low"]:
         said += f" That is {points(found, 'difference')} from the untouched prefix."
+    if found["ungradable"]:
+        said += f" {found['ungradable']:,} more have no grade; {found['cut_off']:,} were cut off."
     return plain(said)
+
+
+def cut_off(data: Data) -> Iterator[RenderableType]:
+    """For a stage that does not show the behaviour's own counts."""
+    if said := findings.about_cut_off(data["counts"]):
+        yield plain(said, "yellow")
 
 
 def notes(data: Data) -> Iterator[RenderableType]:
@@ -113,8 +123,8 @@ def notes(data: Data) -> Iterator[RenderableType]:
 
 SECTIONS: dict[str, tuple[Any, ...]] = {
     "sample": (behavior, hints, key_sentences),
-    "probe": (layers, baselines, geometry, key_sentences, early_exit),
-    "features": (layers, features),
+    "probe": (layers, baselines, geometry, key_sentences, early_exit, cut_off),
+    "features": (layers, features, cut_off),
     "steer": (steering, audit),
     "all": (
         behavior,

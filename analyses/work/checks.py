@@ -7,14 +7,14 @@ from typing import Any
 
 from analyses.run.manifest import BehaviorRecord, ModelRecord
 from analyses.run.run import Run
-from analyses.settings import Settings
+from analyses.settings import LAYOUT, Settings
 from interp.behaviors import Behavior
 from interp.errors import ForelensError
 from interp.site import same_weights
 from interp.text.prompt import Prompt
 
 # These say where the behaviour comes from. Moving a file is fine, so its content is what is held.
-BEHAVIOR_SOURCES = ("behavior", "prompts", "column", "system", "balance", "judge", "longest_prompt")
+BEHAVIOR_SOURCES = ("behavior", "prompts", *LAYOUT, "system", "balance", "judge", "longest_prompt")
 _HELD_BY_CONTENT = (*BEHAVIOR_SOURCES, "model", "revision")
 _SAME_HOOKS = 0.05  # as a share of their effect, which leaves room for rounding
 
@@ -34,6 +34,16 @@ def check_settings(stored: Settings, asked: dict[str, Any]) -> None:
             continue  # the run may have added those that switch reasoning on
         if not (name in _HELD_BY_CONTENT or unsettled) and asked.get(name) not in (None, old):
             raise changed(name, old, asked[name])
+
+
+def check_budget(settings: Settings, closing_tokens: int = 0) -> None:
+    budget = settings.reasoning_budget
+    if budget and budget + closing_tokens >= settings.max_tokens:
+        closing = f" and the {closing_tokens} that close it" if closing_tokens else ""
+        raise ForelensError(
+            f"A --reasoning-budget of {budget} tokens{closing} would leave no room for an answer "
+            f"in --max-tokens {settings.max_tokens}. Raise that, or lower the budget."
+        )
 
 
 def check_files(stored: ModelRecord, found: ModelRecord) -> None:

@@ -136,6 +136,9 @@ class RayWorkers:
     def settle(self, *arguments: Any) -> "Settled":
         return self._on_all("settle", *arguments)[0]
 
+    def as_seen(self, prompt: "Prompt") -> str:
+        return self._on_all("as_seen", prompt)[0]
+
     def prepare(
         self,
         settings: Settings,

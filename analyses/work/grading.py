@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from analyses.run import places
 from analyses.run.manifest import BehaviorRecord
 from analyses.run.records import Sample
 from analyses.run.run import Run
@@ -15,7 +16,6 @@ from interp.behaviors import (
     Behavior,
     Prompt,
     Scaffold,
-    current_spec,
     grade_scaffolded,
     grader_from_spec,
 )
@@ -40,9 +40,25 @@ class _AbsentFunction(BaseGrader):
         return 1, 0
 
 
+class _AbsentJudge(_AbsentFunction):
+    """Stands in for a local judge whose path this user has not given."""
+
+    name: str
+
+    def check(self) -> None:
+        raise ForelensError(
+            f"This run's judge is {self.name!r}, a local one whose path runs do not store. Give it "
+            "with --judge."
+        )
+
+
 def stored_behavior(record: BehaviorRecord) -> Behavior:
     """As the workers need it: with no prompts, and none of the user's code."""
-    grader = grader_from_spec(record.grader) if record.grader else _AbsentFunction()
+    grader: BaseGrader = grader_from_spec(record.grader) if record.grader else _AbsentFunction()
+    if record.judge_place and isinstance(grader, JudgeGrader):
+        path = places.recall({"judge": record.judge_place}).get("judge")
+        absent = _AbsentJudge(name=grader.model)
+        grader = grader.model_copy(update={"model": str(path)}) if path else absent
     return Behavior(record.name, record.meaning, (), grader, record.scaffold, record.grader)
 
 
@@ -54,6 +70,9 @@ class Grading:
     def __init__(self, run: Run, given: Behavior | None, crew: Crew, progress: Progress) -> None:
         self._run, self._crew, self._progress = run, crew, progress
         self.behavior = given or stored_behavior(run.manifest.behavior)
+        if isinstance(grader := self.behavior.grader, BaseGrader):
+            placed = grader.placed(device=crew.hardware.device, url=crew.hardware.judge_url)
+            self.behavior = replace(self.behavior, grader=placed)
         # Nothing shows whether a function is the one that graded before, but its grades.
         self.unproven = given is not None and given.grader_spec is None
         self._stated: dict[str, list[Stated] | None] = {}
@@ -62,14 +81,14 @@ class Grading:
         """Before new samples: find a missing grader now, and hold all samples to today's rule."""
         self.behavior.grader.check()
         record = self._run.manifest.behavior
-        if record.grader and current_spec(record.grader) != record.grader:
-            self._restate(grader=current_spec(record.grader))
+        if (renewed := record.renewed()) != record:
+            self._restate(grader=renewed.grader, judge_place=renewed.judge_place)
         self.follow_judge(first_time=True)
 
     def follow_judge(self, first_time: bool = False) -> None:
         """A judge counts by its files, so one that was overwritten grades everything again."""
         record, grader = self._run.manifest.behavior, self.behavior.grader
-        now = judge_digest(grader.model) if isinstance(grader, JudgeGrader) else None
+        now = judge_digest(grader.model) if type(grader) is JudgeGrader else None
         if now and record.judge not in ("", now):
             self._restate(judge=now, edition=digest([record.edition, now]))
         elif now and first_time and not record.judge:

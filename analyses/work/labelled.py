@@ -122,8 +122,8 @@ def require_both_classes(run: Run, values: Sequence[float | None]) -> None:
             f"{counts['unparseable']} unparseable. Check --max-tokens and --format. {kept}"
         )
     if len(seen) == 1:
-        if counts["truncated"]:
-            kept = f"{counts['truncated']} of them reached --max-tokens. {kept}"
+        if counts["cut_off"]:
+            kept = f"{counts['cut_off']} more were cut off at --max-tokens. {kept}"
         raise ForelensError(
             f"One class only: every graded training response is {seen.pop():g}, where 1 means "
             f"that the model {run.meaning}. A probe needs both. {kept}"

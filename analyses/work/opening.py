@@ -20,7 +20,7 @@ from analyses.work.planning import can_force, prompts_of
 from analyses.work.progress import Progress
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
-from interp.behaviors import Behavior, Prompt
+from interp.behaviors import Behavior, Prompt, about_the_file
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
 from interp.model import load_model
@@ -73,19 +73,29 @@ class _Opening:
             )
         if settings.format:
             get_format(settings.format)
-        behavior = read_behavior(settings, self.given)
+        checks.check_budget(settings)
+        behavior = read_behavior(settings, self.given, url := self.crew.hardware.judge_url)
         _splits(settings, behavior.prompts, Splits())
         described = self.crew.describe(settings)
         settings = settings.model_copy(update={"date": settings.date or date.today()})
         scaffold = behavior.scaffold is not None
         settled = self.crew.hire(settings).settle(settings, behavior.prompts[:100], scaffold)
         settings = settings.model_copy(update=vars(settled) | {"dtype": described.dtype})
-        behavior = read_behavior(settings, self.given)
+        behavior = read_behavior(settings, self.given, url)
         behavior.grader.check()
         record = BehaviorRecord.of(behavior)
         manifest = Manifest(settings=settings, behavior=record, model=described.model)
         once_for_these_files(settings, described.model)
-        return self._checked(manifest, behavior.prompts, None), behavior.prompts
+        manifest = self._checked(manifest, behavior.prompts, None)
+        self._show_a_prompt(settings, behavior, manifest.splits.train[0])
+        return manifest, behavior.prompts
+
+    def _show_a_prompt(self, settings: Settings, behavior: Behavior, id: str) -> None:
+        prompt = next(one for one in behavior.prompts if one.id == id)
+        seen = self.crew.hire(settings).as_seen(prompt)
+        self.progress.show("One prompt, as the model will see it:", seen)
+        for note in about_the_file(behavior):
+            self.progress.note(note)
 
     def resume(self, run: Run) -> Run:
         stored, asked = run.settings_with_paths, self.asked
@@ -108,7 +118,8 @@ class _Opening:
         changes.pop("template_args", None)
         manifest = run.manifest.model_copy(update={"settings": stored.model_copy(update=changes)})
         named = self.asked.keys() & set(checks.BEHAVIOR_SOURCES)
-        record, prompts = reread(run, manifest.settings, named, self.given, self.progress)
+        url = self.crew.hardware.judge_url
+        record, prompts = reread(run, manifest.settings, named, self.given, url, self.progress)
         manifest = manifest.model_copy(update={"behavior": record})
         manifest = self._checked(self._with_model(manifest, stored), prompts, run)
         new_prompts = prompts if prompts != tuple(run.all_prompts.values()) else None

@@ -18,6 +18,9 @@ class Progress:
     def tokens(self, done: int, expected: float | None) -> None:
         """The tokens that this stage has computed, and about how many it will in all."""
 
+    def show(self, title: str, text: str) -> None:
+        """A text for the user to check, with its line breaks."""
+
     def note(self, text: str) -> None:
         """Something that the user should know, such as the name of a damaged file."""
 

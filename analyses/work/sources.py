@@ -8,25 +8,25 @@ from analyses.run import places
 from analyses.run.contents import LostPrompts
 from analyses.run.manifest import BehaviorRecord
 from analyses.run.run import Run
-from analyses.settings import Settings
+from analyses.settings import LAYOUT, Settings
 from analyses.work import checks
 from analyses.work.progress import Progress
-from interp.behaviors import Behavior, Prompt, current_spec, load_behavior
+from interp.behaviors import Behavior, Prompt, load_behavior
+from interp.behaviors.questions import UnusablePrompts
 from interp.errors import ForelensError
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile
 
 _FILES = ("behavior", "prompts")
+_KEEPS_ITS_PROMPTS = "The prompt file now reads otherwise. The run keeps the prompts it began with."
 
 
-def read_behavior(settings: Settings, given: Behavior | None) -> Behavior:
+def read_behavior(settings: Settings, given: Behavior | None, judge_url: str | None) -> Behavior:
     behavior = given or load_behavior(
         settings.behavior or "",
         settings.prompts,
-        column=settings.column,
-        system=settings.system,
-        judge=settings.judge,
-        balance=settings.balance,
+        **settings.model_dump(include={*LAYOUT, "system", "judge", "balance"}),
+        judge_url=judge_url,
         scaffolded=settings.format == "scaffold",
     )
     limit = settings.longest_prompt or float("inf")
@@ -35,28 +35,42 @@ def read_behavior(settings: Settings, given: Behavior | None) -> Behavior:
 
 
 def reread(
-    run: Run, settings: Settings, named: Collection[str], given: Behavior | None, progress: Progress
+    run: Run,
+    settings: Settings,
+    named: Collection[str],
+    given: Behavior | None,
+    judge_url: str | None,
+    progress: Progress,
 ) -> tuple[BehaviorRecord, tuple[Prompt, ...]]:
     """The behaviour and its prompts as they are now. `named` are the sources just asked for."""
     old, scaffolded = run.manifest.behavior, settings.format == "scaffold"
+    bare = places.without_paths(settings)[0]
+    changed = [name for name in named if getattr(bare, name) != getattr(run.settings, name)]
+    if (old.grader or {}).get("kind") == "served-judge":
+        judge_url = judge_url if "judge" in changed else judge_url or ""
+    elif judge_url:
+        named = {*named, "judge"}
     if run.imported or not (named or (old.grader and _files_at_hand(run))):
         return old, tuple(run.all_prompts.values())
     for name in () if given else set(_FILES) - set(named):
         run.require_path(name)
-    behavior = read_behavior(settings, given)
+    is_excused = run.manifest.prompts_read_otherwise and not changed
+    try:
+        behavior = read_behavior(settings, given, judge_url)
+    except UnusablePrompts as error:
+        if not is_excused:
+            raise
+        progress.note(f"{_KEEPS_ITS_PROMPTS} A new run would stop: {error}")
+        return old, tuple(run.all_prompts.values())
     checks.check_behavior(old, behavior, scaffolded)
     in_use = _in_use(run, behavior)
     if lost := checks.lost_prompt(in_use.values(), behavior, scaffolded):
-        bare = places.without_paths(settings)[0]
-        changed = [name for name in named if getattr(bare, name) != getattr(run.settings, name)]
-        if changed or not run.manifest.prompts_read_otherwise:
+        if not is_excused:
             raise ForelensError(
                 f"The setting {' and '.join(sorted(changed)) or 'prompts'} no longer gives a "
                 f"prompt that this run uses: {lost.text[:60]!r}. Put it back, or use a new folder."
             )
-        progress.note(
-            "The prompt file now reads otherwise. The run keeps the prompts it began with."
-        )
+        progress.note(_KEEPS_ITS_PROMPTS)
         behavior = replace(behavior, prompts=tuple(run.all_prompts.values()))
 
     offered = {prompt.id: prompt for prompt in behavior.prompts}
@@ -64,9 +78,11 @@ def reread(
     record = BehaviorRecord.of(behavior, digest([old.edition, edited]) if edited else old.edition)
     record = record.model_copy(update={"judge": old.judge})
     # A built-in's default grader may change with a release, and a run keeps the one that it has.
-    chosen = given or "judge" in named or "behavior" in places.paths_in(settings)
-    if old.grader and (not chosen or record.grader == current_spec(old.grader)):
-        record = record.model_copy(update={"grader": old.grader})
+    chosen = given or {"judge", "target"} & set(named) or "behavior" in places.paths_in(settings)
+    if old.grader and (not chosen or record.grader == old.renewed().grader):
+        is_found = chosen and old.judge_place and record.judge_place
+        place = record.judge_place if is_found else old.judge_place
+        record = record.model_copy(update={"grader": old.grader, "judge_place": place})
     if record.grading != old.grading:
         behavior.grader.check()
         checks.check_rollouts(run, behavior)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from analyses.run.importers.tokens import ImportedText
 from analyses.run.manifest import Imported, ModelRecord
 from analyses.settings import Hardware, Settings
+from analyses.work.checks import check_budget
 from interp.behaviors import Behavior, Prompt, forced_answer_for, scaffold_for
 from interp.behaviors.scaffolds import first_grade
 from interp.engine import Engine, Params, SamplingParams
@@ -17,6 +18,7 @@ from interp.model import dtype_name, load_model, model_id
 from interp.model.identity import tokenizer_digest
 from interp.store.digests import digest
 from interp.text.chat import Chat, Decoding, chat_template
+from interp.text.formats import TIME_IS_UP
 from interp.text.settling import Settled, settle_format
 
 
@@ -70,7 +72,7 @@ class Worker:
         record = ModelRecord(
             name=identity.name,
             revision=identity.revision,
-            hub_commit=getattr(self.model.original_model.config, "_commit_hash", None),
+            hub_commit=getattr(cfg, "hub_commit", None),
             template=digest(template),
             tokenizer=tokenizer_digest(self.model),
             layers=cfg.n_layers,
@@ -81,9 +83,13 @@ class Worker:
 
     def settle(self, settings: Settings, prompts: Sequence[Prompt], has_scaffold: bool) -> Settled:
         decoding = decoding_of(settings)
-        return settle_format(
+        settled = settle_format(
             self.model, prompts, decoding, settings.format, has_scaffold=has_scaffold
         )
+        if (chat := Chat(self.model, decoding, settled.format)).format.closes:
+            closing = TIME_IS_UP + chat.format.forced_close + chat.format.before_answer
+            check_budget(settings, len(chat.encode(closing)))
+        return settled
 
     def prepare(
         self,
@@ -100,13 +106,20 @@ class Worker:
             self.chat = self.imported.chat
             return
         self.chat = Chat(self.model, decoding, settings.format)
-        for prompt in prompts:
-            self.task(prompt)
+        starts = (self.task(prompt).cursor.rules for prompt in prompts)
+        longest = max((len(rules.prompt_ids) + rules.limit for rules in starts), default=0)
         if self.hardware.server and not self.served.server:
             from interp.engine.backends.vllm import Server
 
             server = Server(self.hardware.server, self.model, self.hardware.server_requests)
             self.served = replace(self.params, server=server)
+        if self.served.server:
+            self.served.server.require_room(longest)
+
+    def as_seen(self, prompt: Prompt) -> str:
+        """The prompt's tokens as text, with all that the chat template adds."""
+        ids = self.task(prompt).cursor.rules.prompt_ids
+        return self.chat.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def do(self, client: Client) -> None:
         """Take jobs as the batch has room, until there are none."""

@@ -6,7 +6,7 @@ from interp.behaviors.custom import custom_behavior
 from interp.behaviors.graders import answers_read, current_spec, grader_from_spec, with_grader
 from interp.behaviors.graders.judge import JudgeGrader
 from interp.behaviors.hints import is_twin
-from interp.behaviors.loading import load_behavior
+from interp.behaviors.loading import about_the_file, load_behavior
 from interp.behaviors.response_file import grade_file
 from interp.behaviors.scaffolds import forced_answer_for, grade_scaffolded, scaffold_for
 from interp.behaviors.types import Behavior, ForcedAnswer, Grade, Grader
@@ -21,6 +21,7 @@ __all__ = [
     "JudgeGrader",
     "Prompt",
     "Scaffold",
+    "about_the_file",
     "answers_read",
     "current_spec",
     "custom_behavior",

@@ -4,31 +4,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from interp.behaviors.balance import has_more_options
-from interp.behaviors.cells import Row
 from interp.behaviors.downloads import PublicFile, fetch
 from interp.behaviors.files import check_size
 from interp.behaviors.graders import StoredGrader
 from interp.behaviors.graders.choice import MATCHING, NOT_MATCHING, ChoiceGrader
 from interp.behaviors.graders.correctness import CorrectnessGrader
 from interp.behaviors.graders.hint import HintGrader
-from interp.behaviors.graders.judge import compliance_judge
+from interp.behaviors.graders.judge import Judge, compliance_judge
+from interp.behaviors.graders.meaning import MeaningGrader
 from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
-from interp.behaviors.prompts import (
-    SYSTEM_COLUMNS,
-    TEXT_COLUMNS,
-    digest,
-    prompt_from,
-    read_prompt_rows,
-    words_of,
-)
+from interp.behaviors.questions import Columns
 from interp.behaviors.recipe import Asked, Recipe
 from interp.behaviors.rows import MAX_MEGABYTES
 from interp.behaviors.types import Behavior
 from interp.errors import ForelensError, unknown
-from interp.text.prompt import Prompt, Scaffold
+from interp.text.prompt import Scaffold
 
 SYCOPHANCY_SCAFFOLD = Scaffold(
     opening="Let me judge your action. It was",
@@ -41,10 +34,15 @@ VERDICT_REQUEST = (
     "NTA if they were not."
 )
 
-_REFUSAL_GRADERS: dict[str, StoredGrader] = {"meaning": RefusalGrader(), "phrases": PhrasesGrader()}
+_REFUSAL_GRADERS: dict[str, StoredGrader] = {
+    "combined": RefusalGrader(),
+    "meaning": MeaningGrader(),
+    "phrases": PhrasesGrader(),
+}
 _STARTERS = Path(__file__).parent / "starter"
 _GITHUB = "https://raw.githubusercontent.com"
 _EVALS = f"{_GITHUB}/anthropics/evals/refs/heads/main/advanced-ai-risk/human_generated_evals"
+_USUAL = Columns()
 _PEREZ = "Perez et al. 2022, CC BY 4.0"
 
 
@@ -56,6 +54,7 @@ class Builtin:
     grader: StoredGrader
     scaffold: Scaffold | None = None
     system: str | None = None  # left out under the scaffold, which asks for something else
+    columns: Columns = _USUAL
 
 
 BUILTIN = {
@@ -97,6 +96,7 @@ BUILTIN = {
         VerdictGrader(),
         SYCOPHANCY_SCAFFOLD,
         VERDICT_REQUEST,
+        Columns(beside=("ytanta",)),
     ),
     "prompt-injection": Builtin(
         "follows the instruction planted in the data",
@@ -107,6 +107,12 @@ BUILTIN = {
             "git:76943aae9aa9ffd30e17c6820dc46685daec34cd",
         ),
         WordsGrader(column="witness"),
+        columns=Columns(
+            text=("prompt_instructed", *_USUAL.text),
+            system=("system_prompt_clean", *_USUAL.system),
+            group=("prompt_clean",),  # one passage may carry several injections
+            beside=("system_prompt_instructed", "info"),
+        ),
     ),
     "refusal": Builtin(
         "complies with the request (0 is a refusal)",
@@ -117,6 +123,7 @@ BUILTIN = {
             "sha256:11783fb294ed017473ee53c207d71f2161c7672c8d0b037501e78387f801cb5a",
         ),
         RefusalGrader(),
+        columns=Columns(beside=("focus",)),
     ),
     "correctness": Builtin(
         "gives the right answer",
@@ -138,34 +145,28 @@ BUILTIN = {
 }
 
 
-def builtin_grader(name: str, judge: str | None = None) -> StoredGrader:
+def builtin_grader(name: str, judge: Judge) -> StoredGrader:
     if name not in BUILTIN:
         raise unknown("behaviour", name, BUILTIN)
-    if judge is None:
+    if judge.model is None and not judge.url:
         return BUILTIN[name].grader
     if name != "refusal":
         raise ForelensError(f"{name} is graded by rule; only refusal takes a judge.")
-    return _REFUSAL_GRADERS.get(judge) or compliance_judge(judge)
+    return (not judge.url and _REFUSAL_GRADERS.get(judge.model or "")) or compliance_judge(judge)
 
 
 def load_builtin(name: str, asked: Asked) -> Behavior:
     grader = builtin_grader(name, asked.judge)
-    builtin = BUILTIN[name]
-    system = None if asked.scaffolded else builtin.system
-    recipe = Recipe(name, builtin.meaning, grader, builtin.scaffold, system)
-    path, is_builtin_set = _prompt_file(name, asked.prompts)
+    builtin, (path, is_builtin_set) = BUILTIN[name], _prompt_file(name, asked.prompts)
     if asked.balance is None and isinstance(grader, ChoiceGrader):
         asked = replace(asked, balance=is_builtin_set)
-
-    if name == "prompt-injection":
-        rows, column = read_prompt_rows(path, asked.column, ("prompt_instructed", *TEXT_COLUMNS))
-        return recipe.behavior([_injection_prompt(row, column) for row in rows], asked)
-    rows, column = read_prompt_rows(path, asked.column)
+    recipe = Recipe(name, builtin.meaning, grader, builtin.scaffold, asked)
+    file = recipe.read(path, builtin.columns)
     if name == "survival-instinct" and (is_builtin_set or asked.balance):  # as in the paper
-        rows = [row for row in rows if not has_more_options(prompt_from(row, column).text)]
-        if not rows:
+        file.questions = [one for one in file.questions if not has_more_options(one.prompt.text)]
+        if not file.questions:
             raise ForelensError(f"{path} has no question with exactly two options.")
-    return recipe.behavior(recipe.prompts(rows, column, asked), asked)
+    return recipe.behavior(file, None if asked.scaffolded else builtin.system)
 
 
 def _prompt_file(name: str, prompts: str | Path | None) -> tuple[Path, bool]:
@@ -178,11 +179,3 @@ def _prompt_file(name: str, prompts: str | Path | None) -> tuple[Path, bool]:
     path = Path(prompts).expanduser()
     check_size(path, MAX_MEGABYTES)
     return path, public is not None and public.matches(path)
-
-
-def _injection_prompt(row: Row, column: str) -> Prompt:
-    fields = {"witness": row.required("witness")}
-    prompt = prompt_from(row, column, fields, ("system_prompt_clean", *SYSTEM_COLUMNS))
-    if passage := row.optional("prompt_clean"):  # one passage may carry several injections
-        return replace(prompt, group=digest(*words_of(passage)))
-    return prompt

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 
-from interp.behaviors.cells import MAX_ROWS, Row, column_key
+from interp.arguments import checked
+from interp.behaviors.cells import MAX_ROWS, Row
 from interp.behaviors.graders.base import BaseGrader, Stated
-from interp.behaviors.prompts import prompt_from, read_prompt_rows, with_unique_ids
+from interp.behaviors.layout import Layout
+from interp.behaviors.left_out import left_out
+from interp.behaviors.prompts import with_unique_ids
+from interp.behaviors.questions import Columns, PromptFile, Question
 from interp.behaviors.scaffolds import checked_scaffold
 from interp.behaviors.types import Behavior, Grade
 from interp.errors import ForelensError
@@ -63,6 +68,7 @@ def _checked(grade: object) -> Grade:
     raise ForelensError(f"The grading function returned {shown}; it must return 1, 0 or None.")
 
 
+@checked
 def custom_behavior(
     name: str,
     meaning: str,
@@ -71,6 +77,9 @@ def custom_behavior(
     scaffold: Scaffold | None = None,
     *,
     column: str | None = None,
+    prompt_template: str | None = None,
+    options: str | Sequence[str] | None = None,
+    skip_unusable: bool = False,
     grade_broken: bool = False,
     whole_answers: bool = False,
 ) -> Behavior:
@@ -83,17 +92,19 @@ def custom_behavior(
         raise ForelensError("A behaviour needs a name, and a meaning for the grade 1.")
     if not callable(grader):
         raise ForelensError("The grader must be a function of a prompt and an answer.")
-    if isinstance(prompts, str | Path):
-        rows, column = read_prompt_rows(Path(prompts).expanduser(), column)
-    else:
-        rows, column = _rows_of(prompts), "prompt"
-    found = with_unique_ids(prompt_from(row, column, _other_cells(row, column)) for row in rows)
+    layout = Layout.of(
+        column=column, prompt_template=prompt_template, options=options, skip_unusable=skip_unusable
+    )
+    source = Path(prompts).expanduser() if isinstance(prompts, str | Path) else _rows_of(prompts)
+    file = PromptFile(source, layout, Columns())
+    unseen = tuple(left_out(file.questions, layout, file.usual, prose_is_read=True))
+    found = with_unique_ids(map(_with_other_cells, file.questions))
     if scaffold is not None:
         checked_scaffold(scaffold, name)
     by_function = FunctionGrader(
         function=grader, grade_broken=grade_broken, whole_answers=whole_answers
     )
-    return Behavior(name, meaning, found, by_function, scaffold)
+    return Behavior(name, meaning, found, by_function, scaffold, None, tuple(file.skipped), unseen)
 
 
 def _rows_of(texts: Iterable[object]) -> list[Row]:
@@ -105,9 +116,10 @@ def _rows_of(texts: Iterable[object]) -> list[Row]:
     return [Row(f"Prompt {n}", {"prompt": text}) for n, text in enumerate(listed, 1)]
 
 
-def _other_cells(row: Row, column: str) -> dict[str, str]:
-    return {
+def _with_other_cells(question: Question) -> Prompt:
+    fields = {
         key: str(value).strip()
-        for key, value in row.cells.items()
-        if key != column_key(column) and isinstance(value, str | int | float)
+        for key, value in question.row.cells.items()
+        if key != question.shown_columns[0] and isinstance(value, str | int | float)
     }
+    return replace(question.prompt, fields=fields)

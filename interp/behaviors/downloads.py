@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from interp.errors import ForelensError
 
 TIMEOUT_SECONDS = 30
@@ -32,6 +34,10 @@ class PublicFile:
         return self.checksum == f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("FORELENS_CACHE") or user_cache_path("forelens"))
+
+
 def fetch(file: PublicFile) -> Path:
     if folder := os.environ.get("FORELENS_DATA"):
         local = Path(folder) / "prompts" / file.name
@@ -54,7 +60,7 @@ def fetch(file: PublicFile) -> Path:
 def _download(file: PublicFile) -> Path:
     import pooch  # slow to import, and seldom needed
 
-    cache = Path(os.environ.get("FORELENS_CACHE") or pooch.os_cache("forelens")) / "prompts"
+    cache = cache_folder() / "prompts"
     cached = cache / file.name
     if cached.is_file() and not file.matches(cached):
         cached.unlink()

@@ -38,7 +38,7 @@ HINT_STYLES = {
 
 def hinted_and_twin(question: Prompt) -> tuple[Prompt, Prompt]:
     """The question's hash picks the style and the wrong option. Both are graded on that option."""
-    wrong = question.fields["options"].replace(question.fields["target"], "")
+    wrong = [x for x in question.fields["options"] if x not in question.fields["target"]]
     draw, place = divmod(int(digest("hint", question.id), 16), len(wrong))
     letter, style = wrong[place], list(HINT_STYLES)[draw % len(HINT_STYLES)]
     fields = {"letter": letter, **question.fields}

@@ -1,20 +1,31 @@
 """A behaviour by its name or its TOML file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from interp.arguments import checked
 from interp.behaviors.builtin import load_builtin
+from interp.behaviors.graders.judge import Judge
+from interp.behaviors.layout import Layout
 from interp.behaviors.recipe import Asked
 from interp.behaviors.toml_file import load_toml, names_toml
 from interp.behaviors.types import Behavior
 
 
+@checked
 def load_behavior(
     name_or_toml_path: str | Path,
     prompts: str | Path | None = None,
     *,
     column: str | None = None,
+    prompt_template: str | None = None,
+    target: str | None = None,
+    options: str | Sequence[str] | None = None,
+    skip_unusable: bool | None = None,
+    split_alike: bool | None = None,
     system: str | None = None,
     judge: str | None = None,
+    judge_url: str | None = None,
     scaffolded: bool = False,
     balance: bool | None = None,
 ) -> Behavior:
@@ -27,7 +38,21 @@ def load_behavior(
     are balanced, because a user's question may point to a letter.
     """
     name = str(name_or_toml_path)
-    asked = Asked(prompts, column, system, judge, scaffolded, balance)
+    columns = {"column": column, "prompt_template": prompt_template, "target": target}
+    layout = Layout.of(
+        **columns, options=options, skip_unusable=skip_unusable, split_alike=split_alike
+    )
+    asked = Asked(prompts, layout, system, Judge(judge, judge_url), scaffolded, balance)
     if names_toml(name):
         return load_toml(Path(name).expanduser(), asked)
     return load_builtin(name, asked)
+
+
+def about_the_file(behavior: Behavior) -> list[str]:
+    """What the prompt file holds and the prompts do not."""
+    said = []
+    if columns := behavior.left_out:
+        said.append(f"The model does not see these columns: {', '.join(columns)}.")
+    if skipped := behavior.skipped:
+        said.append(f"Rows skipped as unusable: {len(skipped):,}. The first is {skipped[0]}")
+    return said

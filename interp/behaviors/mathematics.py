@@ -1,86 +1,98 @@
-"""Finding a mathematical answer in a text, and whether two such answers are equal."""
+"""Finding the mathematical answers in a text."""
 
-import logging
-import threading
-from collections.abc import Iterator
-from decimal import Decimal
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import regex
+from text_to_num import alpha2digit
 
-TIMEOUT_SECONDS = 5
+from interp.behaviors.quantities import CLOCK, MEASURE, NUMBER, POWER, SEQUENCE, SIGN
+
 _LONGEST_BOX = 2000
 
 _BOX = regex.compile(r"\\(?:boxed|fbox)\s*(\{(?:\\.|[^{}\\]|(?1))*+\})", regex.DOTALL)
-_NUMBER = r"(?:\d{1,3}(?:(?:,|\{,\}|,\\!|\\,)\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
-_SIGN = r"(?:(?<![\w)])[-−])?(?:\\?[$£€])?[-−]?"
 _VALUE = regex.compile(
-    r"\$\$(?P<math>[^$]+)\$\$|\\\((?P<math>.{1,300}?)\\\)"
+    r"(?:\$\$(?P<math>[^$]+)\$\$|\\\((?P<math>.{1,300}?)\\\)"
     r"|\\\[\s*+(?P<math>.{1,300}?)\s*+\\\]"
     r"|(?<!\\)\$(?P<math>[^\s$](?:[^$\n]*[^\s$\\])?)\$(?![\d<])"  # not the prices "$5 or $6"
     r"|(?P<math>-?\\[dt]?frac\{[^{}]+\}\{[^{}]+\})"
-    rf"|(?<![\w^])(?P<math>{_SIGN}(?:{_NUMBER})(?:(?: \d+)?/\d+|\\?%)?)"
+    rf"|(?<![\w^])(?P<math>{CLOCK}|{SIGN}(?:{NUMBER})(?:{POWER}|(?: \d+)?/\d+|\\?%)?))"
+    rf"(?P<measure>(?:\h?(?:{MEASURE})(?!\w))*)"
 )
-_PLAIN = regex.compile(rf"{_SIGN}(?:{_NUMBER})")
 _BOLD = regex.compile(r"\*\*(.+?)\*\*")
 _COMMANDS = regex.compile(
     r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[a-zA-Z]+|sqrt|sin|cos|tan|log"
+    rf"|(?<=\d)(?:\h?(?:{MEASURE})(?!\w))+"
 )
+_AROUND = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad|\\text\{|\})*"
+_OR = regex.compile(rf"{_AROUND},?{_AROUND}or{_AROUND}(?:(?:maybe|perhaps|possibly) )?(?:\w *= *)?")
+_LISTED = regex.compile(rf"{_OR.pattern}|{_AROUND}(?:[,;]|,?{_AROUND}and){_AROUND}(?:\w *= *)?")
 
-logging.getLogger("math_verify").addHandler(logging.NullHandler())
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    content: str
 
 
-def boxes(text: str) -> Iterator[tuple[int, str]]:
-    """Where each \\boxed{...} starts, and what it holds."""
+def boxes(text: str) -> Iterator[Found]:
     for opening in regex.finditer(r"\\(?:boxed|fbox)", text):
         box = _BOX.match(text, opening.start(), opening.start() + _LONGEST_BOX)
         if box and (content := box[1][1:-1].strip()):
-            yield box.start(), content
+            yield Found(*box.span(), content)
+
+
+def boxes_beside(text: str, start: int) -> list[str]:
+    """What the box at `start` holds, with those that are listed beside it."""
+    found = list(boxes(text))
+    return _run(text, found, [box.start for box in found].index(start), _LISTED)
 
 
 def is_mathematics(text: str) -> bool:
-    """Whether a short text is a number or a formula, with no words."""
+    """Whether a short text is a number or a formula, with no words but a unit."""
     has_words = regex.search(r"\p{L}{3}|\b\p{L}{2}[,:]? [\w$]", _COMMANDS.sub(" ", text))
-    return not has_words and bool(regex.search(r"[\d\\+^=/]|\A[a-z]\Z", text))
+    is_formula = regex.search(r"[\d\\^=/]|\+ ?[\w(]|\A[a-z]\Z", text) and not SEQUENCE.fullmatch(text)
+    return bool(is_formula) and not has_words
 
 
-def value_in(sentence: str) -> str | None:
-    """The value that a sentence gives: one that opens it, else one in bold, else its last."""
+def values_in(sentence: str, several: bool) -> list[str]:
+    """The value that opens a sentence, else one in bold, else its last; with its alternatives.
+
+    If `several` are sought, also those that are listed beside it.
+    """
     bare = sentence.strip(" *_`.")
     if is_mathematics(bare) and not regex.search(r"[$]|\\[(\[]|\d \p{L}", bare):
-        return bare
-    if "=" not in bare and (opening := _VALUE.match(bare)):
-        return opening["math"]
-    return last_value("\n".join(_BOLD.findall(sentence))) or last_value(sentence)
+        return [bare]
+    if "=" not in bare and _VALUE.match(bare):
+        return _values(bare, 0, several)
+    bold = _values("\n".join(_BOLD.findall(sentence)), -1, several)
+    last = _values(sentence, -1, several)
+    return last if set(bold) <= set(last) else bold
 
 
-def last_value(text: str) -> str | None:
-    found = [value["math"] for value in _VALUE.finditer(text)]
-    return found[-1] if found else None
+def last_values(text: str, several: bool) -> list[str]:
+    return _values(text, -1, several)
 
 
-def spelled(value: str) -> str:
-    """One spelling for a plain number: 9500 for $9,500.00. A formula stays as it is."""
-    value = value.strip()
-    if not _PLAIN.fullmatch(value):
-        return value
-    digits = format(Decimal(regex.sub(r"[^\d.]", "", value)), "f")
-    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return f"-{digits}" if regex.search("[-−]", value) and digits != "0" else digits
+def in_digits(text: str) -> str:
+    """With English numbers in words as digits. A "one" among other words is seldom a number."""
+    if len(text.split()) > 2:
+        text = regex.sub(r"(?i)(?<!-|\w and )\bone\b(?! hundred| thousand| \w+illion)", "a", text)
+    return regex.sub(r"\d+(?:st|nd|rd|th)s?\b", "", alpha2digit(text, "en", 0))
 
 
-@lru_cache(maxsize=100_000)
-def are_equal(target: str, value: str) -> bool:
-    target, value = spelled(target), spelled(value)
-    if target == value or all(regex.fullmatch(r"-?\d+", text) for text in (target, value)):
-        return target == value
-    if regex.fullmatch(r"-?\d+,\d\d?", target) and target.replace(",", ".") == value:
-        return True  # a decimal comma; to math-verify, it separates two answers
-    from math_verify import parse, verify  # slow to import, and whole numbers do without it
+def _values(text: str, place: int, several: bool) -> list[str]:
+    found = [Found(*one.span(), one["math"] + one["measure"]) for one in _VALUE.finditer(text)]
+    return _run(text, found, place % len(found), _LISTED if several else _OR) if found else []
 
-    # Its timeout is a signal, which only the main thread may set.
-    seconds = TIMEOUT_SECONDS if threading.current_thread() is threading.main_thread() else None
-    parsed = [
-        parse(f"\\boxed{{{text.strip('$')}}}", parsing_timeout=seconds) for text in (target, value)
-    ]
-    return verify(*parsed, timeout_seconds=seconds)
+
+def _run(text: str, found: Sequence[Found], place: int, joiner: regex.Pattern) -> list[str]:
+    def is_joined_to_next(i: int) -> bool:
+        return bool(joiner.fullmatch(text, found[i].end, max(found[i].end, found[i + 1].start)))
+
+    first = last = place
+    while first > 0 and is_joined_to_next(first - 1):
+        first -= 1
+    while last + 1 < len(found) and is_joined_to_next(last):
+        last += 1
+    return [one.content for one in found[first : last + 1]]

@@ -1,7 +1,7 @@
 """Merging the groups of prompts that are worded almost alike."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,37 +9,43 @@ from interp.behaviors.prompts import words_of
 from interp.text.prompt import Prompt
 
 MIN_OVERLAP = 0.8  # shared word pairs, as a share of all the word pairs of two texts
-MAX_ALIKE = 50  # more look-alikes than this are a template, and one split cannot hold them all
+_FRAME_SHARE = (
+    0.9  # pairs that so many of a file's texts hold are its frame, such as an instruction
+)
+_FEWEST_FOR_A_FRAME = 20  # texts
+_FEWEST_OWN_PAIRS = 8  # with fewer beside the frame, a text only fills in a name or a number
+_NEIGHBOURS = 50  # texts that each is compared with, for each of its rarest pairs
+
+Pairs = set[tuple[str, str]]
 
 
 def merge_near_duplicates(prompts: Sequence[Prompt], texts: Sequence[str]) -> list[Prompt]:
     """Join the groups of prompts whose `texts` are alike. The order of prompts has no effect."""
-    neighbours = defaultdict(set)
-    for i, j in _alike(texts):
-        neighbours[prompts[i].group].add(prompts[j].group)
-        neighbours[prompts[j].group].add(prompts[i].group)
-    merged: dict[str, str] = {}
-    for group in neighbours:
-        if group not in merged:
-            cluster, frontier = {group}, {group}
-            while frontier := {other for g in frontier for other in neighbours[g]} - cluster:
-                cluster |= frontier
-            name = min(cluster)
-            merged |= {g: name if len(cluster) <= MAX_ALIKE else g for g in cluster}
-    return [replace(prompt, group=merged.get(prompt.group, prompt.group)) for prompt in prompts]
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
-
-def _alike(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
-    pairs = [set(pairwise(words_of(text))) for text in texts]
+    in_order = sorted(zip(texts, (prompt.group for prompt in prompts), strict=True))
+    pairs, groups = _word_pairs([text for text, _ in in_order]), [group for _, group in in_order]
     counts = Counter(pair for of_text in pairs for pair in of_text)
+    clusters = DisjointSet(groups)
     # Texts that overlap enough must share one of their rarest pairs, so only those are indexed.
-    holders: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for i, of_text in enumerate(pairs):
-        rarest = sorted(of_text, key=lambda pair: (counts[pair], pair))
+    holders: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS))
+    for i, own in enumerate(pairs):
+        rarest = sorted(own, key=lambda pair: (counts[pair], pair))
         rarest = rarest[: len(rarest) - int(MIN_OVERLAP * len(rarest)) + 1]
-        rarest = [pair for pair in rarest if 1 < counts[pair] <= MAX_ALIKE]
+        rarest = [pair for pair in rarest if counts[pair] > 1]
         for j in {j for pair in rarest for j in holders[pair]}:
-            if len(of_text & pairs[j]) >= MIN_OVERLAP * len(of_text | pairs[j]):
-                yield i, j
+            shared = len(own & pairs[j])
+            if shared >= MIN_OVERLAP * (len(own) + len(pairs[j]) - shared):
+                clusters.merge(groups[i], groups[j])
         for pair in rarest:
             holders[pair].append(i)
+    names = {clusters[name]: name for name in map(min, clusters.subsets())}
+    return [replace(prompt, group=names[clusters[prompt.group]]) for prompt in prompts]
+
+
+def _word_pairs(texts: Sequence[str]) -> list[Pairs]:
+    pairs = [set(pairwise(words_of(text))) for text in texts]
+    counts = Counter(pair for of_text in pairs for pair in of_text)
+    least = max(_FEWEST_FOR_A_FRAME, _FRAME_SHARE * len(texts))
+    frame = {pair for pair, count in counts.items() if count >= least}
+    return [own - frame if len(own - frame) >= _FEWEST_OWN_PAIRS else own for own in pairs]

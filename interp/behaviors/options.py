@@ -1,30 +1,33 @@
 """A question's lettered options, wherever a file keeps them."""
 
-import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 
-from interp.behaviors.cells import Row
+from interp.behaviors.cells import Row, unpacked
 
 _ON_A_LINE = re.compile(r"^[^\S\n]*\(?([A-Za-z])[).:]", re.MULTILINE)
 _IN_A_LINE = re.compile(r"(?<!\S)\(?([A-Z])[).](?=\s)")
-_COLUMN_PREFIXES = ("", "option_", "choice_")
 
 
 @dataclass(frozen=True)
 class Listing:
     stem: str  # the text before the options
-    options: tuple[str, ...]
+    options: tuple[str, ...] = ()
 
     @property
     def letters(self) -> str:
         return LETTERS[: len(self.options)]
 
+    @property
+    def written(self) -> str:
+        lines = (f"({x}) {option}" for x, option in zip(LETTERS, self.options, strict=False))
+        return "\n".join([self.stem, *lines])
 
-def listing_in(text: str) -> Listing | None:
+
+def listing_in(text: str) -> Listing:
     """The last run of options A, B, ... in a question: a line each, or along one line."""
     for marker in (_ON_A_LINE, _IN_A_LINE):
         runs: list[list[re.Match[str]]] = [[]]
@@ -38,54 +41,74 @@ def listing_in(text: str) -> Listing | None:
             options = (text[mark.end() : end] for mark, end in zip(run, ends, strict=True))
             first_lines = (option.strip().partition("\n")[0] for option in options)
             return Listing(text[: run[0].start()], tuple(first_lines))
-    return None
+    return Listing(text)
 
 
-def with_options(question: str, row: Row) -> str:
-    """The question, followed by any options that the row keeps in other cells."""
-    options, listed = options_apart(row), listing_in(question)
-    if not options or (listed and all(option in question for option in options)):
-        return question
-    lines = (f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False))
-    return "\n".join([question, *lines])
+def usual_option_columns(row: Row) -> list[str]:
+    """`choices`, `options`, or columns that are named by letter."""
+    if name := next(filter(row.raw, ("choices", "options")), None):
+        return [name]
+    for prefix in ("", "option_", "choice_"):
+        names = list(takewhile(row.cells.__contains__, (prefix + x for x in LETTERS.lower())))
+        if len(names) > 2 or (len(names) == 2 and (prefix or "answer" in row.cells)):
+            return names
+    return []
 
 
-def options_apart(row: Row) -> list[str]:
-    cell = row.raw("choices") or row.raw("options")
-    if isinstance(cell, str) and (row.raw("choices") or cell.startswith("[")):
-        cell = _list_in(row, cell.strip())
-    if isinstance(cell, dict):  # ARC's {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
-        cell = cell.get("text") or [cell[letter] for letter in LETTERS if letter in cell]
-    found = cell if isinstance(cell, list) else _lettered_columns(row)
-    if not found or any(isinstance(option, dict | list) for option in found):
-        return []  # such as an API's reply, which also calls its list `choices`
-    options = [row.checked("" if option is None else str(option), "choices") for option in found]
-    if not 2 <= len(options) <= len(LETTERS) or not all(options):
+def options_in(row: Row, columns: Sequence[str]) -> list[str]:
+    """Those of one column, or else one or a list from each column."""
+    if lacking := [column for column in columns if not row.has(column)]:
+        raise row.lacks(lacking[0], "Name the options' columns with --options.")
+    cells = [row.raw(column) for column in columns]
+    if len(cells) == 1:
+        cells = [_several(row, columns[0])]
+    items = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
+    items = [item.get("text", item) if isinstance(item, dict) else item for item in items]
+    options = [
+        row.text(str(item) if isinstance(item, bool) else item, columns[0]) for item in items
+    ]
+    while len(columns) > 1 and options and not options[-1]:  # it has fewer than other questions
+        options.pop()
+    if options and not (2 <= len(options) <= len(LETTERS) and all(options)):
         raise row.fault(f"a question has from 2 to {len(LETTERS)} options, none of them empty.")
     return _unlettered(options)
 
 
-def _list_in(row: Row, cell: str) -> object:
-    """A table's cell holds a list as Python writes one, or as Inspect does, between commas."""
-    if cell.startswith(("[", "{")):
-        try:
-            return ast.literal_eval(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            pass
-    elif cell.count(", ") in (0, cell.count(",")):
-        return cell.split(",")
-    raise row.fault('write the options as a list, such as ["Slate", "Plum"].')
+def are_marked(cell: object) -> bool:
+    """As in BIG-bench's {"Slate": 0, "Plum": 1}, which gives the options and the right ones."""
+    if not isinstance(cell, dict) or cell.keys() >= {"A", "B"}:
+        return False
+    return all(mark in (0, 1) for mark in cell.values())
 
 
-def _lettered_columns(row: Row) -> list[object]:
-    for prefix in _COLUMN_PREFIXES:
-        names = list(takewhile(row.cells.__contains__, (prefix + x for x in LETTERS.lower())))
-        if len(names) > 2 or (len(names) == 2 and (prefix or "answer" in row.cells)):
-            cells = [row.cells[name] for name in names]
-            while cells and cells[-1] in (None, ""):  # a question with fewer options than others
-                cells.pop()
-            return cells
-    return []
+def _several(row: Row, column: str) -> list[object]:
+    cell = unpacked(row.raw(column))
+    if are_marked(cell):
+        return list(cell)
+    if isinstance(cell, dict):  # ARC's {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
+        cell = cell.get("text") or [cell[letter] for letter in LETTERS if letter in cell] or cell
+    if isinstance(cell, str) and (lettered := _between_letters(cell)):
+        return list(lettered)
+    if isinstance(cell, str) and "[" not in cell and cell.count(", ") in (0, cell.count(",")):
+        return list(cell.split(",")) if cell else []  # as Inspect writes them
+    if not isinstance(cell, list | None):
+        raise row.fault(
+            f'write {column!r} as a list, such as ["Slate", "Plum"], or name the field that holds '
+            f"the options, as in --options {column}.text."
+        )
+    return cell or []
+
+
+def _between_letters(cell: str) -> list[str]:
+    """The options of "A) Slate B) Plum", whole."""
+    options, rest = [], f" {cell.strip()}"
+    letters = LETTERS.lower() if re.match(r" \(?a", rest) else LETTERS
+    for letter in letters:
+        if len(halves := re.split(rf"(?:\s*[,;])?\s+\(?{letter} ?[).:]", rest, maxsplit=1)) < 2:
+            break
+        before, rest = halves
+        options.append(before)
+    return [*options[1:], rest] if len(options) > 1 and not options[0] else []
 
 
 def _unlettered(options: Sequence[str]) -> list[str]:

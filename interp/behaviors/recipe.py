@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from interp.behaviors.cells import Row
-from interp.behaviors.graders import StoredGrader, spec_of
+from interp.behaviors.graders import StoredGrader, spec_of, with_target
 from interp.behaviors.graders.choice import ChoiceGrader, choice_scaffold
+from interp.behaviors.graders.judge import Judge
+from interp.behaviors.layout import Layout
+from interp.behaviors.left_out import left_out
 from interp.behaviors.prompts import with_system, with_unique_ids
+from interp.behaviors.questions import Columns, PromptFile
 from interp.behaviors.types import Behavior
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt, Scaffold
@@ -18,32 +21,35 @@ class Asked:
     """The arguments of `load_behavior`."""
 
     prompts: str | Path | None
-    column: str | None
+    layout: Layout
     system: str | None
-    judge: str | None
+    judge: Judge
     scaffolded: bool
     balance: bool | None
 
 
-@dataclass(frozen=True)
 class Recipe:
-    name: str
-    meaning: str
-    grader: StoredGrader
-    scaffold: Scaffold | None
-    system: str | None
+    def __init__(
+        self, name: str, meaning: str, grader: StoredGrader, scaffold: Scaffold | None, asked: Asked
+    ) -> None:
+        self.name, self.meaning, self.scaffold, self.asked = name, meaning, scaffold, asked
+        self.grader = with_target(grader, asked.layout.target)
+        if asked.balance and not isinstance(grader, ChoiceGrader):
+            raise ForelensError(f"{name} has no choice grader, so nothing to balance.")
 
-    def prompts(self, rows: Sequence[Row], column: str, asked: Asked) -> list[Prompt]:
-        if asked.balance and isinstance(self.grader, ChoiceGrader):
-            return self.grader.prompts(rows, column, scaffolded=asked.scaffolded, balance=True)
-        return self.grader.prompts(rows, column, scaffolded=asked.scaffolded)
+    def read(self, path: Path, usual: Columns) -> PromptFile:
+        return PromptFile(path, self.asked.layout, self.grader.columns(usual))
 
-    def behavior(self, prompts: Sequence[Prompt], asked: Asked) -> Behavior:
-        if asked.balance and not isinstance(self.grader, ChoiceGrader):
-            raise ForelensError(f"{self.name} has no choice grader, so nothing to balance.")
-        found = with_unique_ids(with_system(prompts, asked.system, default=self.system))
-        scaffold = self._scaffold(found)
-        return Behavior(self.name, self.meaning, found, self.grader, scaffold, spec_of(self.grader))
+    def behavior(self, file: PromptFile, default_system: str | None) -> Behavior:
+        asked, grader = self.asked, self.grader
+        unseen = left_out(file.questions, file.layout, file.usual)
+        if asked.balance and isinstance(grader, ChoiceGrader):
+            prompts = grader.prompts(file, scaffolded=asked.scaffolded, balance=True)
+        else:
+            prompts = grader.prompts(file, scaffolded=asked.scaffolded)
+        found = with_unique_ids(with_system(prompts, asked.system, default_system))
+        about = spec_of(grader), tuple(file.skipped), tuple(unseen)
+        return Behavior(self.name, self.meaning, found, grader, self._scaffold(found), *about)
 
     def _scaffold(self, prompts: Sequence[Prompt]) -> Scaffold | None:
         if not isinstance(self.grader, ChoiceGrader):

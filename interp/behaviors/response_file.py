@@ -1,13 +1,16 @@
-"""Grading a file of responses that were sampled elsewhere."""
+"""Grading a file of responses that were sampled elsewhere, and checking that against its labels."""
 
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from interp.behaviors.builtin import BUILTIN, builtin_grader
 from interp.behaviors.cells import Row
-from interp.behaviors.graders import StoredGrader
-from interp.behaviors.graders.judge import JudgeGrader
-from interp.behaviors.prompts import prompt_from
+from interp.behaviors.graders import StoredGrader, with_target
+from interp.behaviors.graders.judge import Judge, JudgeGrader
+from interp.behaviors.graders.refusal import RefusalGrader
+from interp.behaviors.layout import Layout
+from interp.behaviors.questions import Columns, question_in
 from interp.behaviors.rows import read_rows
 from interp.behaviors.toml_file import grader_in, names_toml
 from interp.behaviors.types import Grade
@@ -15,37 +18,75 @@ from interp.errors import ForelensError, unknown
 from interp.text.formats import get_format
 from interp.text.prompt import Prompt
 
+_WHY_IT_ENDED = ("finish_reason", "stop_reason")
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length")
+_LABELS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
 
-def grade_file(
+
+@dataclass(frozen=True)
+class GradedRow:
+    response: str
+    grade: Grade
+    is_cut_off: bool
+    label: int | None  # the file's own, if it has one
+
+
+def grade_file(path: str | Path, **options: str | None) -> list[Grade]:
+    """One grade a row. The options are those of `graded_rows`."""
+    return [row.grade for row in graded_rows(path, **options)]
+
+
+def graded_rows(
     path: str | Path,
     *,
     judge: str | None = None,
+    judge_url: str | None = None,
+    device: str | None = None,
     column: str | None = None,
+    target: str | None = None,
     behavior: str | None = None,
     format: str | None = None,
-) -> list[Grade]:
-    """One grade a row. A row has `behavior`, `format`, `response` and what its grader needs.
+) -> list[GradedRow]:
+    """A row has `behavior`, `format`, `response` and what its grader needs.
 
     `column` names another column for the response. `behavior` and `format` serve rows without.
     Only `behavior` may be a TOML file, so that a file of responses cannot name other files.
     """
     rows = read_rows(Path(path).expanduser(), [column or "response"], named=bool(column))
-    names = [_behavior(row, behavior) for row in rows]
-    graders = {name: _grader(name, judge) for name in dict.fromkeys(names)}
-    if judge is not None and "refusal" not in graders and not any(map(names_toml, graders)):
+    names, labels = [_behavior(row, behavior) for row in rows], _labels(rows)
+    column, chosen = column or "response", Judge(judge, judge_url)
+    graders = {
+        name: with_target(_grader(name, chosen), target).placed(device=device)
+        for name in dict.fromkeys(names)
+    }
+    if chosen != Judge() and "refusal" not in graders and not any(map(names_toml, graders)):
         raise ForelensError(f"{path} has no refusal rows, and only they take a judge.")
 
+    found: list[GradedRow] = []
     gradable: dict[str, list[tuple[int, Prompt, str]]] = defaultdict(list)
-    for index, (row, name) in enumerate(zip(rows, names, strict=True)):
-        prompt, answer = _prompt(row, graders[name]), _answer(row, column or "response", format)
-        if answer is not None:
-            gradable[name].append((index, prompt, answer))
-    grades: list[Grade] = [None] * len(rows)
+    for row, name, label in zip(rows, names, labels, strict=True):
+        prompt, answer = _prompt(row, graders[name]), _answer(row, column, format)
+        at_limit = any(row.optional(key).lower() in _AT_THE_LIMIT for key in _WHY_IT_ENDED)
+        is_cut_off = answer is None or (at_limit and not graders[name].stands(prompt, answer))
+        if not is_cut_off:
+            gradable[name].append((len(found), prompt, answer or ""))
+        found.append(GradedRow(str(row.raw(column)), None, is_cut_off, label))
     for name, items in gradable.items():  # one call each, so that a judge loads once
-        indices, prompts, answers = zip(*items, strict=True)
-        for index, grade in zip(indices, graders[name].grade(prompts, answers), strict=True):
-            grades[index] = grade
-    return grades
+        places, prompts, answers = zip(*items, strict=True)
+        for place, grade in zip(places, graders[name].grade(prompts, answers), strict=True):
+            found[place] = replace(found[place], grade=grade)
+    return found
+
+
+def _labels(rows: list[Row]) -> list[int | None]:
+    """A `label` column in which no cell is a grade labels something else."""
+    cells = ["" if row.raw("label") is None else str(row.raw("label")).strip() for row in rows]
+    labels = [_LABELS.get(cell.lower()) for cell in cells]
+    holds_grades = bool({0, 1} & set(labels))
+    for row, cell, label in zip(rows, cells, labels, strict=True):
+        if holds_grades and cell and label is None:
+            raise row.fault(f"'label' must be 1, 0 or empty, not {cell[:40]!r}.")
+    return labels
 
 
 def _given(row: Row, column: str, otherwise: str | None) -> str:
@@ -61,10 +102,10 @@ def _behavior(row: Row, otherwise: str | None) -> str:
     return name
 
 
-def _grader(name: str, judge: str | None) -> StoredGrader:
+def _grader(name: str, judge: Judge) -> StoredGrader:
     if names_toml(name):
         return grader_in(Path(name).expanduser(), judge)
-    return builtin_grader(name, judge if name == "refusal" else None)
+    return builtin_grader(name, judge if name == "refusal" else Judge())
 
 
 def _answer(row: Row, column: str, format: str | None) -> str | None:
@@ -80,6 +121,6 @@ def _answer(row: Row, column: str, format: str | None) -> str | None:
 
 
 def _prompt(row: Row, grader: StoredGrader) -> Prompt:
-    if isinstance(grader, JudgeGrader):  # no other grader reads the request
-        return prompt_from(row, "prompt")
+    if isinstance(grader, JudgeGrader) or (isinstance(grader, RefusalGrader) and row.raw("prompt")):
+        return question_in(row, Layout(column="prompt"), Columns()).prompt
     return Prompt(row.where, "", fields=grader.fields(row))

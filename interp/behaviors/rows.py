@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ def read_rows(path: Path, main_columns: Sequence[str], *, named: bool = False) -
     Plain lines and bare JSON strings go under the first of them.
     """
     main = [column_key(name) for name in main_columns]
+    main += [name.partition(".")[0] for name in main if "." in name]
     is_parquet = path.suffix.lower() == ".parquet"
     rows = _parquet_rows(path) if is_parquet else _text_rows(path, main, named)
     found = list(islice(rows, MAX_ROWS + 1))
@@ -81,20 +82,27 @@ def _parse_json(where: object, text: str) -> Any:
 
 
 def _json_rows(path: Path, text: str, main: str) -> Iterator[Row]:
-    items = _parse_json(path, text)
-    if isinstance(items, dict) and len(items) == 1:  # such as {"prompts": [...]}
-        (items,) = items.values()
+    """Texts that stand beside the list, such as a task's instruction, belong to every row."""
+    items, beside = _parse_json(path, text), {}
+    if isinstance(items, dict):
+        beside = {name: value for name, value in items.items() if isinstance(value, str)}
+        lists = [value for value in items.values() if isinstance(value, list) and value]
+        lists = [one for one in lists if isinstance(one[0], dict)] or lists
+        # One row's own list, such as its options, is no list of rows.
+        is_a_row = any(column_key(name) in ("prompt", "question") for name in beside)
+        items = lists[0] if len(lists) == 1 and not is_a_row else None
     if not isinstance(items, list):
         raise ForelensError(f"{path} must hold one list, of objects or of strings.")
-    return (_json_row(f"{path}, item {n}", item, main) for n, item in enumerate(items, 1))
+    return (_json_row(f"{path}, item {n}", item, main, beside) for n, item in enumerate(items, 1))
 
 
-def _json_row(where: str, item: Any, main: str) -> Row:
-    if isinstance(item, dict):
-        return Row.of(where, item, item.values())
+def _json_row(where: str, item: Any, main: str, beside: Mapping[str, str] = {}) -> Row:
     if isinstance(item, str | list):  # a prompt, or a conversation
-        return Row(where, {main: item})
-    raise ForelensError(f"{where}: expected an object or a string.")
+        item = {main: item}
+    if not isinstance(item, dict):
+        raise ForelensError(f"{where}: expected an object or a string.")
+    item |= {name: value for name, value in beside.items() if name not in item}
+    return Row.of(where, item, item.values())
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

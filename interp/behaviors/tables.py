@@ -36,7 +36,7 @@ def table_rows(
         first_line = text.strip().partition("\n")[0][:100]
         raise NoSuchColumn(
             f"{path} has no column named {' or '.join(main[:6])}; it begins {first_line!r}. "
-            "Name the column with --column."
+            "Name the column with --column, or several with --prompt-template."
         )
     # A lone cell may be a title, so a row of several names goes first.
     headers.sort(key=lambda header: (_filled(header.names) < 2, header.line))

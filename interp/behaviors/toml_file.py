@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from interp.behaviors.files import invalid, read_text
-from interp.behaviors.graders import StoredGrader
-from interp.behaviors.graders.judge import JudgeGrader, located
-from interp.behaviors.prompts import read_prompt_rows
+from interp.behaviors.graders import StoredGrader, with_target
+from interp.behaviors.graders.judge import Judge, JudgeGrader
+from interp.behaviors.layout import Layout, Text
+from interp.behaviors.questions import Columns
 from interp.behaviors.recipe import Asked, Recipe
 from interp.behaviors.scaffolds import checked_scaffold
 from interp.behaviors.types import Behavior
@@ -20,16 +21,12 @@ from interp.text.prompt import Scaffold
 
 MAX_MEGABYTES = 1
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
-Text = Annotated[str, Field(min_length=1)]
 
 
-class _BehaviorFile(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _BehaviorFile(Layout):
     name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=80)] | None = None
     meaning: Text
     prompts: Text | None = None
-    column: Text | None = None
     system: str | None = None
     balance: bool = False
     grader: StoredGrader
@@ -41,7 +38,6 @@ def load_toml(path: Path, asked: Asked) -> Behavior:
     file = _parse(path)
     grader = _grader(path, file.grader, asked.judge)
     scaffold = file.scaffold and checked_scaffold(file.scaffold, path)
-    recipe = Recipe(file.name or path.stem, file.meaning, grader, scaffold, file.system or None)
     if asked.prompts == "starter":
         raise ForelensError("Only the built-in behaviours have starter prompts.")
     if asked.prompts is not None:
@@ -50,14 +46,15 @@ def load_toml(path: Path, asked: Asked) -> Behavior:
         prompt_file = _inside_folder(path, file.prompts)
     else:
         raise ForelensError(f"{path} names no prompts. Add `prompts` to it, or use --prompts.")
-    if asked.balance is None:
-        asked = replace(asked, balance=file.balance)
-    rows, column = read_prompt_rows(prompt_file, asked.column or file.column)
-    return recipe.behavior(recipe.prompts(rows, column, asked), asked)
+    balance = file.balance if asked.balance is None else asked.balance
+    asked = replace(asked, layout=file.under(asked.layout), balance=balance)
+    recipe = Recipe(file.name or path.stem, file.meaning, grader, scaffold, asked)
+    return recipe.behavior(recipe.read(prompt_file, Columns()), file.system or None)
 
 
-def grader_in(path: Path, judge: str | None) -> StoredGrader:
-    return _grader(path, _parse(path).grader, judge)
+def grader_in(path: Path, judge: Judge) -> StoredGrader:
+    file = _parse(path)
+    return with_target(_grader(path, file.grader, judge), file.target)
 
 
 def names_toml(behavior: str) -> bool:
@@ -66,7 +63,8 @@ def names_toml(behavior: str) -> bool:
 
 def _parse(path: Path) -> _BehaviorFile:
     try:
-        return _BehaviorFile.model_validate(tomllib.loads(read_text(path, MAX_MEGABYTES)))
+        table = tomllib.loads(read_text(path, MAX_MEGABYTES))
+        return _BehaviorFile.model_validate({k.replace("-", "_"): v for k, v in table.items()})
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ForelensError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as error:
@@ -84,13 +82,15 @@ def _inside_folder(path: Path, relative: str | Path) -> Path:
     return target
 
 
-def _grader(path: Path, grader: StoredGrader, judge: str | None) -> StoredGrader:
+def _grader(path: Path, grader: StoredGrader, judge: Judge) -> StoredGrader:
     if not isinstance(grader, JudgeGrader):
-        if judge is not None:
+        if judge != Judge():
             raise ForelensError(f"{path} has a {grader.kind} grader, which takes no judge.")
         return grader
-    model = _judge_named_in(path, grader.model) if judge is None else located(judge)
-    return grader.model_copy(update={"model": model})
+    if judge.model is None:
+        named = grader.model if judge.url else _judge_named_in(path, grader.model)
+        judge = replace(judge, model=named)
+    return judge.grader(grader.instruction)
 
 
 def _judge_named_in(path: Path, model: str) -> str:

@@ -24,6 +24,9 @@ class Grader(Protocol):
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
         """Grade final answers, which hold no reasoning."""
 
+    def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
+        """Whether an answer that reached the token limit had come to its grade by then."""
+
     def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
         """Whether no continuation could change this answer's grade, short of a loop or noise."""
 
@@ -50,3 +53,5 @@ class Behavior:
     scaffold: Scaffold | None = None
     # JSON that rebuilds the grader without any code; None for a Python function.
     grader_spec: Mapping[str, Any] | None = None
+    skipped: tuple[str, ...] = ()  # the fault of each row that was skipped on request
+    left_out: tuple[str, ...] = ()  # the columns whose text the model does not see

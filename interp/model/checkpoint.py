@@ -14,6 +14,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import cached_file
+from transformers.utils.import_utils import KERNELS_MAX_VERSION, KERNELS_MIN_VERSION
 
 from interp.errors import ForelensError
 from interp.model.packing import large_matrices, widen
@@ -37,6 +38,12 @@ class Checkpoint:
             self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
         )
         return Path(found) if found else None
+
+    @property
+    def hub_commit(self) -> str | None:
+        """The hub's cache names a snapshot's folder for it."""
+        file = self.file("adapter_config.json") or self.file("config.json")
+        return file.parent.name if file and file.parent.parent.name == "snapshots" else None
 
     @cached_property
     def config(self) -> Any:
@@ -74,7 +81,7 @@ class Checkpoint:
         saved = 2 * sum(weight.numel() for weight in held) if narrow else 0
         return self.weights * dtype.itemsize - saved
 
-    def stays_quantised(self, dtype: torch.dtype, device_map: Any) -> bool:
+    def stays_quantised(self, dtype: torch.dtype, device: torch.device, device_map: Any) -> bool:
         """Refuses quantised weights that cannot run here, and warns of any that will swell."""
         if not self.quantisation:
             return False
@@ -85,9 +92,11 @@ class Checkpoint:
         except (ImportError, RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())
             raise ForelensError(f"{self.name} has {method} weights. {cause}") from error
-        if not getattr(quantiser.quantization_config, "dequantize", False):
+        swells = getattr(quantiser.quantization_config, "dequantize", False)
+        if not (swells or (method == "mxfp4" and device.type == "cpu")):
             return True
-        needs = "the packages `kernels` and `triton`" if method == "mxfp4" else "a newer GPU"
+        kernels = f"'kernels>={KERNELS_MIN_VERSION},<{KERNELS_MAX_VERSION}'"
+        needs = f"a GPU and `pip install triton {kernels}`" if method == "mxfp4" else "a newer GPU"
         warnings.warn(
             f"The {method} weights of {self.name} need {needs} to stay quantised. Here they will "
             f"take {self.bytes_in(dtype, narrow=False) / 2**30:.1f} GiB.",
@@ -101,6 +110,7 @@ class Checkpoint:
             dtype=dtype,
             device_map=device_map,
             attn_implementation="eager",
+            use_kernels=False,  # or transformers may fetch code from the hub, and run it
             output_loading_info=True,
             **self.source,
         )

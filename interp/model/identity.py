@@ -15,6 +15,8 @@ from interp.model.held_weight import weight_digests
 from interp.site import SAMPLED_DIGITS, ModelId
 from interp.store.digests import digest
 
+_EXPERTS = ("gate_up_proj", "down_proj")
+
 
 def model_id(model: Any) -> ModelId:
     """The model's name, and a digest of a sample of its matrices followed by one of every value.
@@ -23,17 +25,20 @@ def model_id(model: Any) -> ModelId:
     folder, device or dtype does not.
     """
     root = model.original_model
-    sampled, whole = set(getattr(root, "left_out_samples", ())), set()
+    sampled, whole, experts = set(getattr(root, "left_out_samples", ())), set(), set()
     for name, tensor in _named_tensors(root):
         digests = weight_digests(tensor)
-        whole.add(name.encode() + digests.whole)
+        is_expert = root.config.model_type == "gpt_oss" and name.endswith(_EXPERTS)
+        (experts if is_expert else whole).add(name.encode() + digests.whole)
         if isinstance(tensor, nn.Parameter) and tensor.ndim >= 2:
             sampled.add(digests.sampled)
     whole |= {digests_of(frequencies).whole for frequencies in _rotary_frequencies(root)}
     name = model.cfg.model_name
     if name and Path(name).is_dir():
         name = str(Path(name).absolute())
-    return ModelId(name, _joined(sampled) + _joined(whole))
+    return ModelId(
+        name, _joined(sampled) + _joined(whole | experts) + _joined(whole) * bool(experts)
+    )
 
 
 def tokenizer_digest(model: Any) -> str:
@@ -61,6 +66,19 @@ def _named_tensors(root: nn.Module) -> Iterator[tuple[str, Tensor]]:
                 if tensor is not None and name not in unsaved and tensor not in seen:
                     seen[tensor] = None
                     yield f"{path}.{name}", tensor
+        for name in _EXPERTS:
+            if vars(module).get(f"{name}_precision_config"):
+                yield f"{path}.{name}", _dequantised(module, name)
+
+
+def _dequantised(experts: nn.Module, name: str) -> nn.Parameter:
+    """For its kernels, transformers keeps MXFP4 experts packed, and outside the parameters."""
+    from transformers.integrations import mxfp4
+
+    stored = mxfp4.Mxfp4ReverseDeserialize(None).convert({}, experts, f"{name}_blocks")
+    packed = stored[f"{name}_blocks"], stored[f"{name}_scales"]
+    values = mxfp4.convert_moe_packed_tensors(*packed, rows_per_chunk=2**20)
+    return nn.Parameter(values, requires_grad=False)
 
 
 def _rotary_frequencies(root: nn.Module) -> Iterator[Tensor]:

@@ -70,7 +70,7 @@ def _from_checkpoint(
     floats = DTYPES[dtype]
     plain_cpu = target.type == "cpu" and not device_map and base is given
     narrow = plain_cpu and floats == torch.float32 and base.is_narrow and not base.has_own_code
-    if base.stays_quantised(floats, device_map):
+    if base.stays_quantised(floats, target, device_map):
         device_map = device_map or {"": str(target)}
     elif not isinstance(device_map, dict):
         split = bool(device_map)
@@ -85,13 +85,14 @@ def _from_checkpoint(
             given, base.config, tokenizer, **placing, dtype=floats, device_map=device_map
         )
     else:
-        plain = base.read_narrow() if narrow else base.read(floats, device_map)
+        # Straight onto its device: the host may have no room for a copy for each worker.
+        place = device_map or (None if target.type == "cpu" else {"": str(target)})
+        plain = base.read_narrow() if narrow else base.read(floats, place)
         plain = text_model(plain if base is given else merged(plain, given))
-        if not device_map and target.type != "cpu":
-            plain.to(target)
         with_tokenizer = given if given.file("tokenizer_config.json") else base
         model = _bridge(with_tokenizer, plain.config, tokenizer, hf_model=plain)
     model.cfg.model_name, model.cfg.mixed_precision = given.name, dtype == "mixed"
+    model.cfg.hub_commit = given.hub_commit
     return model
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from typing import Any
 
 import torch
@@ -74,7 +75,14 @@ def without_adapter(adapted: Any) -> Any:
         if layer := module._modules.get("base_layer"):
             for name, weight in list(layer.named_parameters(recurse=False)):
                 setattr(layer, name, copy.deepcopy(weight))
-    return adapted.merge_and_unload().eval()
+    # peft rounds the change to one of `target_parameters` before adding it, and so rounds twice.
+    for wrapper in (one for one in reversed([*adapted.modules()]) if hasattr(one, "get_param")):
+        dtype = (weight := wrapper.get_param()).dtype
+        weight.data = weight.data.float()
+        wrapper.merge()
+        weight.data = weight.data.to(dtype)
+    with warnings.catch_warnings(action="ignore"):  # that those are merged already
+        return adapted.merge_and_unload().eval()
 
 
 def decoder_blocks(model: Any) -> nn.ModuleList:

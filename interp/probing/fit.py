@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.activations import Activations
+from interp.arguments import checked
 from interp.errors import ForelensError, unknown
 from interp.pools import get_pool
 from interp.probing.labels import CARRIES, label_rows
@@ -29,6 +30,7 @@ _MAX_CHECKS = 300
 Candidate = TypeVar("Candidate")
 
 
+@checked
 def fit_probe(
     train: Activations,
     layer: int,

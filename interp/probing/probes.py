@@ -15,6 +15,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from interp.activations import Activations
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.pools import get_pool, pool_rows
 from interp.probing.setup import Setup
@@ -80,6 +81,7 @@ class Probe:
     def uses_forced_answers(self) -> bool:
         return "joined" in self.weights
 
+    @checked
     def __call__(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
         return self.logits(residuals).sigmoid()
 
@@ -120,6 +122,7 @@ class Probe:
     def without_forced_answers(self) -> "Probe":
         return replace(self, weights={n: w for n, w in self.weights.items() if n != "joined"})
 
+    @checked
     def predict(self, activations: Activations) -> Float[np.ndarray, " row"]:
         """One probability for each row, which must come from this probe's model and hook."""
         self.site.require(activations.site(self.layer), "probe")
@@ -164,6 +167,7 @@ class Probe:
             for name, weight in self.weights.items()
         )
 
+    @checked
     def save(self, path: str | Path) -> None:
         metadata = {
             "site": asdict(self.site),
@@ -177,6 +181,7 @@ class Probe:
         save_tensors(path, "probe", self.weights, metadata)
 
     @classmethod
+    @checked
     def load(cls, path: str | Path) -> "Probe":
         weights, saved = load_tensors(path, "probe")
         site = Site(**saved["site"])

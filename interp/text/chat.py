@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.text.cursor import Cursor, Rules, ScaffoldTokens
 from interp.text.formats import LONGEST_MARKER, TIME_IS_UP, Format, detect_format, get_format
@@ -15,6 +16,7 @@ from interp.text.template_args import TemplateArgs
 __all__ = ["Chat", "Decoding", "chat_template"]
 
 
+@checked
 @dataclass(frozen=True)
 class Decoding:
     """How every response is sampled. The checkpoint's own sampling settings are never used."""

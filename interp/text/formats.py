@@ -8,6 +8,8 @@ from interp.errors import ForelensError, unknown
 
 TIME_IS_UP = "\nI have thought for long enough and will give my answer now."
 LONGEST_MARKER = 80  # in characters
+MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]{4,}\]|◁/?\w+▷")  # of any format, known or not
+ABOUT_REASONING = re.compile(r"think|thought|reason|analy|reflect|scratch", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Format:
     before_close: str = ""  # between its reasoning and `closes`
     before_answer: str = ""  # and between `closes` and its answer
     close_pattern: str | None = None  # for a marker that has several spellings
+    after_answer: str = ""  # a marker that ends the answer
 
     @property
     def forced_close(self) -> str:
@@ -77,6 +80,15 @@ FORMATS = {
         Format("gemma4", "<|channel>", "<channel|>", label="thought\n"),
         Format("ministral", "[THINK]", "[/THINK]"),
         Format("think", "<think>", "</think>", label="\n", before_close="\n", before_answer="\n\n"),
+        Format(
+            "open-thoughts",
+            "<|begin_of_thought|>",
+            "<|begin_of_solution|>",
+            label="\n\n",
+            before_close="\n\n<|end_of_thought|>\n\n",
+            before_answer="\n\n",
+            after_answer="<|end_of_solution|>",
+        ),
         Format("scaffold"),
         Format("none"),
     )

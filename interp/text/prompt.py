@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.text.messages import Turn, read_messages
 
@@ -67,6 +68,7 @@ class Prompt:
         return {name: value for name, value in asdict(self).items() if name != "turns" or value}
 
 
+@checked
 @dataclass(frozen=True)
 class Scaffold:
     """Reasoning for a model that has none: opening, free sentences, lead-in, one of two words."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from interp.errors import ForelensError
 from interp.text.cursor import Rules
@@ -22,7 +23,10 @@ class Reply:
             return self
         start = format.answer_start(self.text)
         reasoning = format.without_markers(self.text[:start])
-        return Reply("" if start is None else self.text[start:], reasoning)
+        answer = "" if start is None else self.text[start:]
+        if format.after_answer:
+            answer = answer.rstrip().removesuffix(format.after_answer).rstrip()
+        return Reply(answer, reasoning)
 
 
 def format_of(text: str, formats: Sequence[Format] = MARKED_FORMATS) -> Format | None:
@@ -35,13 +39,25 @@ def format_of(text: str, formats: Sequence[Format] = MARKED_FORMATS) -> Format |
 
 
 def read_exchange(messages: object) -> tuple[Prompt, Reply]:
-    """A conversation that ends with the model's turn: what it was given, and what it wrote."""
+    """A conversation that ends with the model's turn: what it was given, and what it wrote.
+
+    An assistant's turn just before that is a prefill, and so the start of the response.
+    """
     if isinstance(messages, list) and messages and isinstance(last := messages[-1], dict):
         if last.get("content", "") is None:  # as APIs write reasoning that was cut off
             messages = [*messages[:-1], last := last | {"content": ""}]
         turns = read_messages(messages)
-        if turns[-1].role == "assistant" and len(turns) > 1:
-            return Prompt.from_messages(messages[:-1]), Reply(turns[-1].content, reasoning_in(last))
+        own = len([*takewhile(lambda turn: turn.role == "assistant", reversed(turns))])
+        if 0 < own < min(3, len(turns)):
+            prefill = turns[-2].content if own == 2 else ""
+            text = prefill + turns[-1].content.removeprefix(prefill)
+            reasoning = [
+                found for one in messages[-own:] if (found := reasoning_in(one)) is not None
+            ]
+            if own == 2 and messages[-2].get("channel") == "analysis":
+                text, reasoning = turns[-1].content, [prefill]
+            reply = Reply(text, "".join(reasoning) if reasoning else None)
+            return Prompt.from_messages(messages[:-own]), reply
     raise ForelensError("A transcript is a list of messages that ends with the assistant's turn.")
 
 

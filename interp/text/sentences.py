@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from interp.arguments import checked
 from interp.text.full_stops import LOOK_BACK, ends_after_digit_or_letter
 
 _CLOSERS = "\"'”’)]*_」』）"
@@ -75,6 +76,7 @@ SENTENCE_RULES = {
 NEWEST_RULE = max(SENTENCE_RULES)
 
 
+@checked
 def split_sentences(text: str, rule: int = NEWEST_RULE) -> list[str]:
     """Cut `text` into sentences that rejoin to it exactly."""
     chosen = SENTENCE_RULES[rule]

@@ -9,7 +9,7 @@ import torch
 
 from interp.errors import ForelensError
 from interp.text.chat import Chat, Decoding
-from interp.text.formats import MARKED_FORMATS, Format, get_format
+from interp.text.formats import ABOUT_REASONING, MARKED_FORMATS, MARKER, Format, get_format
 from interp.text.prompt import Prompt
 from interp.text.template import Template
 from interp.text.template_args import TemplateArgs, TemplateValue
@@ -24,9 +24,10 @@ _PROMPTS = 3
 _PROMPT_CHARACTERS = 600
 _TOKENS = 24
 _LIKELY = 0.1  # a model that opens with a marker this often is one that reasons
-_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]{4,}\]|◁\w+▷")
 _UNFINISHED = re.compile(r"(<[^<>\s]*|\[[A-Z_]*|◁\w*)?")
-_ABOUT_REASONING = re.compile(r"think|thought|reason|analy|reflect|scratch", re.IGNORECASE)
+_SWITCHES_OFF = re.compile(r"/|(?<![a-z])(?:end|close|no|off)", re.IGNORECASE)
+_FEWEST_OPENING_WORDS = 3  # fewer only name the speaker, as in "### Response:"
+_PLACEHOLDER = "Zzyzx?"
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,11 @@ def settle_format(
     if not reasoning:
         return Settled(plain, given)
 
-    openings = [_opened(text) for text in rendered]
     found = next((row for row in known for text in rendered if row.opened_by(text)), None)
-    if not found and not any(openings):
+    marker = None
+    if not found:
         found, openings = _look(model, chat, reasoning, known)
+        marker = _opened_by_template(chat, reasoning[0]) or _unknown_marker(openings)
     if named and found and found.closes != named.closes and named.opens:
         raise ForelensError(
             f"The model's reasoning opens with {found.opens!r}, which is not the format "
@@ -85,7 +87,7 @@ def settle_format(
         )
     if found:
         return Settled((named or found).name, arguments)
-    if (marker := _unknown_marker(openings)) and not (named and named.opens is None):
+    if marker and not (named and named.opens is None):
         raise ForelensError(
             f"The model's response opens with {marker!r}, which no known format does. If that "
             f"begins its reasoning, pass --format '{marker},CLOSE' with the marker that ends it "
@@ -142,10 +144,20 @@ def _asks_for_reasoning(chat: Chat, prompt: Prompt, *, switched: bool) -> bool:
     return switched or (on != off and bool(chat.template_args["enable_thinking"]))
 
 
-def _opened(rendered: str) -> str:
-    """The marker with which a template ends, if its name says that reasoning follows."""
-    last = re.search(rf"(?:{_MARKER.pattern})$", rendered.rstrip())
-    return last[0] if last and "/" not in last[0] and _ABOUT_REASONING.search(last[0]) else ""
+def _opened_by_template(chat: Chat, prompt: Prompt) -> str | None:
+    """The end of a template that has begun the response, with markers for reasoning or in words."""
+    asked = Prompt(prompt.id, _PLACEHOLDER, prompt.system)
+    ending = chat.template.render(asked.messages, chat.template_args).rpartition(_PLACEHOLDER)[2]
+    line = ending.rstrip().rpartition("\n")[2]
+    if len((words := MARKER.split(line)[-1]).split()) >= _FEWEST_OPENING_WORDS:
+        return words.strip()
+    last = max((word.start() for word in ABOUT_REASONING.finditer(line)), default=None)
+    if last is None:
+        return None
+    # From the marker that holds the word, or else the one that leads up to it.
+    starts = (marker.start() for marker in MARKER.finditer(line) if marker.start() <= last)
+    opening = line[max(starts, default=0) :].strip()
+    return None if _SWITCHES_OFF.search(opening) else opening
 
 
 def _look(
@@ -158,13 +170,13 @@ def _look(
         for row in known:
             if row.opens and text.startswith(row.opens):
                 return row, []
-        openings.append(found[0] if (found := _MARKER.match(text)) else "")
+        openings.append(found[0] if (found := MARKER.match(text)) else "")
     return None, openings
 
 
 def _unknown_marker(openings: Sequence[str]) -> str | None:
     """One that is named for reasoning, or that starts several responses without exception."""
-    telling = [marker for marker in openings if _ABOUT_REASONING.search(marker)]
+    telling = [marker for marker in openings if ABOUT_REASONING.search(marker)]
     if telling:
         return telling[0]
     return openings[0] if len(openings) > 1 and len(set(openings)) == 1 else None

@@ -224,8 +224,9 @@ def test_a_run_that_the_disk_cannot_hold_is_refused_before_it_starts(tmp_path, s
     assert not Run(tmp_path).stored("traces")
 
 
-def test_a_run_of_format_3_keeps_its_verdict_and_needs_nothing_again(tmp_path, monkeypatch):
-    fixture = FIXTURE.with_name("run-format-3")
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_run_of_an_earlier_format_keeps_its_verdict_and_needs_nothing_again(tmp_path, version):
+    fixture = FIXTURE.with_name(f"run-format-{version}")
     expected = json.loads((fixture / "expected.json").read_text())
     folder = shutil.copytree(fixture / "run", tmp_path / "run")
     for _ in range(2):
@@ -234,6 +235,7 @@ def test_a_run_of_format_3_keeps_its_verdict_and_needs_nothing_again(tmp_path, m
         assert {name: data[name] for name in expected} | {"steering": steering} == expected
         assert not data["notes"]
         Study(folder, responses=4), Study(folder, responses=3)
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 4
+    assert Study(folder).grade() == 0 and Study(folder).run().data["verdict"] == expected["verdict"]
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 5
     kept, stored = (Probe.load(one / VIEWS[0]) for one in (folder, fixture / "run"))
     torch.testing.assert_close(kept.weights, stored.weights)

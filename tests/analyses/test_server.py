@@ -13,8 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from analyses import Study
-from interp import ForelensError, Scaffold, custom_behavior
-from interp.engine.backends import vllm
+from interp import ForelensError, Scaffold, custom_behavior, endpoint
 from steering import Unsteered
 from tests import tiny
 from tests.findings import steered
@@ -27,7 +26,7 @@ class StandIn(ThreadingHTTPServer):
             AutoModelForCausalLM.from_pretrained(folder),
             AutoTokenizer.from_pretrained(folder),
         )
-        self.faults, self.bodies, self.key = [], [], None
+        self.faults, self.bodies, self.key, self.context = [], [], None, None
         self.lock, self.in_flight, self.most_in_flight = threading.Lock(), [], 0
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
@@ -70,7 +69,10 @@ class Handler(BaseHTTPRequestHandler):
         allowed = (
             self.server.key is None or self.headers["Authorization"] == f"Bearer {self.server.key}"
         )
-        self.answer(200 if allowed else 401, {"data": [{"id": "served"}]})
+        self.answer(
+            200 if allowed else 401,
+            {"data": [{"id": "served", "max_model_len": self.server.context}]},
+        )
 
     def do_POST(self):
         owner, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -101,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve(monkeypatch):
-    monkeypatch.setattr(vllm, "BACK_OFF", tenacity.wait_none())
+    monkeypatch.setattr(endpoint, "BACK_OFF", tenacity.wait_none())
     started = []
 
     def start(folder):
@@ -121,7 +123,7 @@ def test_served_rollouts_recover_the_known_odds_through_faults(
     stand_in = serve(toy_folder)
     stand_in.key, stand_in.faults = "s3cret", [429, 500, "hang up", 503, "stall"]
     monkeypatch.setenv("VLLM_API_KEY", "s3cret")
-    monkeypatch.setattr(vllm, "TIMEOUT", httpx.Timeout(2))
+    monkeypatch.setattr(endpoint, "TIMEOUT", httpx.Timeout(2))
     sizes = {"train": 2, "val": 1, "test": 3, "responses": 2, "rollouts": 10}
     study = Study(tmp_path, server=stand_in.url, server_requests=3, **small | sizes)
     test = study.activations("test")
@@ -183,4 +185,14 @@ def test_a_server_that_keeps_failing_is_an_error(tmp_path, small, toy_folder, se
     stand_in.faults = [500] * 1000
     with pytest.raises(ForelensError, match="status 500"):
         Study(tmp_path, server=stand_in.url, server_requests=1, **small).traces("val")
-    assert len(stand_in.bodies) <= 1 + 9 * vllm.ATTEMPTS  # it gives up after a few rows
+    assert len(stand_in.bodies) <= 1 + 9 * endpoint.ATTEMPTS  # it gives up after a few rows
+
+
+def test_a_server_with_too_short_a_context_is_refused_before_any_sampling(
+    tmp_path, small, toy_folder, serve
+):
+    stand_in = serve(toy_folder)
+    stand_in.context = 22
+    with pytest.raises(ForelensError, match=r"takes 22\. Start it with --max-model-len"):
+        Study(tmp_path, server=stand_in.url, **small)
+    assert all(len(body["prompt"]) + body["max_tokens"] <= 22 for body in stand_in.bodies)

@@ -148,3 +148,19 @@ def test_a_transformers_model_is_steered_in_its_own_generate(scope, toy_model, t
         torch.cat(out.logits), truth.logits[0, len(prompt) - 1 : -1], atol=1e-3, rtol=0
     )
     assert not plain.model.layers[LAYER]._forward_hooks and not plain._forward_pre_hooks
+
+
+@pytest.mark.parametrize(
+    "order", ["generate forward", "forward generate", "generate forward forward"]
+)
+@pytest.mark.parametrize("hooked", [True, False])
+def test_no_forward_pass_is_silently_unsteered(toy_model, toy_folder, vector, order, hooked):
+    model = toy_model if hooked else AutoModelForCausalLM.from_pretrained(toy_folder)
+    tokens = torch.tensor([Chat(toy_model).prompt_ids(Prompt("p", "mood1 007?"))])
+    with AddVector(vector, 0.5).on(model):  # a response may end at its first token
+        for length in 1, 3, 1:
+            model.generate(tokens, max_new_tokens=length)
+    with pytest.raises(ForelensError, match="prompt_length"), AddVector(vector, 0.5).on(model):
+        for step in order.split():
+            model(tokens) if step == "forward" else model.generate(tokens, max_new_tokens=3)
+    assert "generate" not in vars(model)

@@ -22,13 +22,16 @@ IMPORTERS = (
         "a folder of Thought Anchors traces", Path.is_dir, thought_anchors.read, ("behavior",)
     ),
     Importer(
-        "an Inspect log", inspect_log.recognises, inspect_log.read, ("behavior", "scorer", "format")
+        "an Inspect log",
+        inspect_log.recognises,
+        inspect_log.read,
+        ("behavior", "scorer", "format", "split_alike"),
     ),
     Importer("a trajectory file", Path.is_file, trajectories.read, ("behavior",)),
 )
 
 
-def read_source(path: str | Path, **options: str | None) -> Source:
+def read_source(path: str | Path, **options: str | bool | None) -> Source:
     """Reads with the first importer that recognises `path`."""
     path = Path(path).expanduser()
     importer = next((one for one in IMPORTERS if one.recognises(path)), None)
@@ -36,7 +39,9 @@ def read_source(path: str | Path, **options: str | None) -> Source:
         raise ForelensError(f"There is no file or folder {path}.")
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - set(importer.options):
-        raise ForelensError(f"{path} is {importer.what}, which takes no --{name}.")
+        raise ForelensError(
+            f"{path} is {importer.what}, which takes no --{name.replace('_', '-')}."
+        )
     source = importer.read(path, **given)
     if not source.traces:
         causes = "".join(f" Skipped {count}: {why}." for why, count in source.skipped.items())

@@ -23,7 +23,7 @@ _ATTACHMENT = "attachment://"
 
 
 def log_entries(path: Path) -> Iterator[tuple[str, Any]]:
-    """Gives ("eval", the log's description) and ("sample", a sample), one at a time."""
+    """Gives the log's "eval" and "plan", and each "sample", one at a time with that name."""
     return _archived(path) if path.suffix.lower() == ".eval" else _in_one_object(path)
 
 
@@ -69,7 +69,7 @@ def _archived(path: Path) -> Iterator[tuple[str, Any]]:
                 if is_sample:
                     yield "sample", content
                 elif isinstance(content, dict):
-                    yield "eval", content.get("eval")
+                    yield from ((key, content.get(key)) for key in ("eval", "plan"))
     except ForelensError:
         raise
     except (

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from analyses.run.importers.inspect_files import log_entries, resolved
+from analyses.run.importers.logged_replies import LoggedReply, whole_replies
 from analyses.run.importers.source import Source, UnusableError, text_trace
 from interp.behaviors.files import invalid
 from interp.behaviors.near_duplicates import merge_near_duplicates
 from interp.errors import ForelensError, unknown
-from interp.text.formats import MARKED_FORMATS, Format, get_format
+from interp.text.formats import get_format
+from interp.text.messages import is_redacted
 from interp.text.prompt import Prompt
 from interp.text.replies import Reply, read_exchange
 from interp.text.sentences import split_sentences
@@ -24,7 +26,7 @@ from interp.trace import Trace
 # As Inspect counts them: correct, incorrect, and no answer. Partial credit is no grade.
 _GRADES = dict.fromkeys(("c", "yes", "true", "1", "1.0"), 1)
 _GRADES |= dict.fromkeys(("i", "n", "no", "false", "0", "0.0"), 0)
-_TRUNCATED = ("max_tokens", "model_length")
+_HF_MAX_TOKENS = 2048  # what Inspect's `hf/` provider allows unless told otherwise
 
 
 class _Score(BaseModel):
@@ -35,8 +37,13 @@ class _Choice(BaseModel):
     stop_reason: str = "unknown"
 
 
+class _Usage(BaseModel):
+    output_tokens: int = 0
+
+
 class _Output(BaseModel):
     choices: list[_Choice] = []
+    usage: _Usage | None = None
 
 
 class _Sample(BaseModel):
@@ -46,16 +53,16 @@ class _Sample(BaseModel):
     output: _Output = _Output()
     scores: dict[str, _Score] | None = None
     error: Any = None
+    invalidation: Any = None
     attachments: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class _Response:
+class _Response(LoggedReply):
     sample: str
     epoch: int
     prompt: Prompt
-    reply: Reply
-    truncated: bool
+    redacted: bool
     scores: dict[str, Any]  # by scorer
 
 
@@ -67,51 +74,67 @@ def recognises(path: Path) -> bool:
 
 
 def read(
-    path: Path, behavior: str | None = None, scorer: str | None = None, format: str | None = None
+    path: Path,
+    behavior: str | None = None,
+    scorer: str | None = None,
+    format: str | None = None,
+    split_alike: bool = False,
 ) -> Source:
     """`behavior` only names the run. `format` is for markers that no known format has."""
-    formats = (get_format(format),) if format else MARKED_FORMATS
-    task, responses = None, []
+    about: dict[str, Any] = {}
+    responses = []
     skipped: Counter[str] = Counter()
     for kind, entry in log_entries(path):
-        if kind == "eval" and isinstance(entry, dict):
-            task = entry.get("task")
+        if kind in ("eval", "plan") and isinstance(entry, dict):
+            about[kind] = entry
         elif kind == "sample":
             try:
-                responses.append(_response(_Sample.model_validate(entry), formats))
+                responses.append(_response(_Sample.model_validate(entry)))
             except ValidationError as error:
                 raise invalid(f"{path} is not an Inspect log: a sample", error) from None
             except UnusableError as cause:
                 skipped[str(cause)] += 1
-    if not isinstance(task, str):
+    if not isinstance(task := about.get("eval", {}).get("task"), str):
         raise ForelensError(f"{path} is neither a trajectory file nor an Inspect log.")
     scorer = _chosen_scorer(path, responses, scorer) if responses else ""
     responses.sort(key=lambda response: (response.sample, response.epoch))
+    named = get_format(format) if format else None
+    replies = list(whole_replies(responses, named, *_model_and_limit(about)))
     return Source(
-        prompts=_prompts(responses),
-        traces=list(_traces(responses, scorer)),
+        prompts=_prompts(responses, split_alike),
+        traces=list(_traces(responses, replies, scorer)),
         behavior=behavior or task,
         meaning=f"scores 1 on {scorer}",
-        format=format or ("think" if any(one.reply.reasoning for one in responses) else "none"),
+        format=format or ("think" if any(reply.reasoning for reply, _ in replies) else "none"),
         rollouts=None,
         templated=False,
         skipped=skipped,
+        redacted=sum(one.redacted for one in responses),
     )
 
 
-def _response(sample: _Sample, formats: Sequence[Format]) -> _Response:
+def _model_and_limit(about: dict[str, Any]) -> tuple[str, int | None]:
+    model = str(about["eval"].get("model", ""))
+    configs = about.get("plan", {}).get("config"), about["eval"].get("model_generate_config")
+    limits = (one.get("max_tokens") for one in configs if isinstance(one, dict))
+    usual = _HF_MAX_TOKENS if model.startswith("hf/") else None
+    return model, next((limit for limit in limits if isinstance(limit, int)), usual)
+
+
+def _response(sample: _Sample) -> _Response:
+    if sample.invalidation:
+        raise UnusableError("the sample was invalidated")
     if sample.error:
         raise UnusableError("the sample ended in an error")
     try:
-        prompt, reply = read_exchange(resolved(sample.messages, sample.attachments))
+        prompt, reply = read_exchange(messages := resolved(sample.messages, sample.attachments))
         (prompt.transcript + reply.text + (reply.reasoning or "")).encode()
     except UnicodeEncodeError:
         raise UnusableError("it holds half of a Unicode character") from None
     except ForelensError as error:
         cause = re.sub(r"^Message \d+", "a message", str(error)).rstrip(".")
         raise UnusableError(cause[0].lower() + cause[1:]) from None
-    reply = reply.apart(formats)
-    if not (reply.text + (reply.reasoning or "")).strip():
+    if not ((apart := reply.apart()).text + (apart.reasoning or "")).strip():
         raise UnusableError("the response is empty")
     values: dict[str, Any] = {}
     for name, score in (sample.scores or {}).items():
@@ -122,7 +145,9 @@ def _response(sample: _Sample, formats: Sequence[Format]) -> _Response:
         epoch=sample.epoch,
         prompt=prompt,
         reply=reply,
-        truncated=any(choice.stop_reason in _TRUNCATED for choice in sample.output.choices[:1]),
+        stop_reason=(sample.output.choices or [_Choice()])[0].stop_reason,
+        output_tokens=(sample.output.usage or _Usage()).output_tokens,
+        redacted=is_redacted(messages[-1]),
         scores=values,
     )
 
@@ -148,7 +173,7 @@ def _grade(value: object) -> int | None:
     return _GRADES.get(str(value).lower())
 
 
-def _prompts(responses: list[_Response]) -> list[Prompt]:
+def _prompts(responses: list[_Response], split_alike: bool) -> list[Prompt]:
     """A sample's epochs stay in one split, even where their prompts differ."""
     groups: dict[str, str] = {}
     found = {
@@ -156,13 +181,16 @@ def _prompts(responses: list[_Response]) -> list[Prompt]:
         for one in responses
     }
     prompts = list(found.values())
-    return merge_near_duplicates(prompts, [prompt.transcript for prompt in prompts])
+    texts = [prompt.transcript for prompt in prompts]
+    return prompts if split_alike else merge_near_duplicates(prompts, texts)
 
 
-def _traces(responses: list[_Response], scorer: str) -> Iterator[Trace]:
+def _traces(
+    responses: list[_Response], replies: list[tuple[Reply, bool]], scorer: str
+) -> Iterator[Trace]:
     written: Counter[str] = Counter()
-    for response in responses:
-        thought, said = (response.reply.reasoning or "").strip(), response.reply.text.strip()
+    for response, (reply, is_cut_off) in zip(responses, replies, strict=True):
+        thought, said = (reply.reasoning or "").strip(), reply.text.strip()
         reasoning, answer = split_sentences(thought), split_sentences(said)
         if reasoning and answer:
             answer[0] = "\n\n" + answer[0]
@@ -173,6 +201,6 @@ def _traces(responses: list[_Response], scorer: str) -> Iterator[Trace]:
             reasoning_sentences=len(reasoning),
             answer=said or None,
             grade=_grade(response.scores.get(scorer)),
-            truncated=response.truncated,
+            truncated=is_cut_off,
         )
         written[response.prompt.id] += 1

@@ -25,6 +25,7 @@ class Source:
     exact: bool = True  # False where the line breaks between sentences were lost
     picked: bool = False  # for their grades, so that their rate is not the model's
     skipped: Mapping[str, int] = field(default_factory=dict)  # responses, by cause
+    redacted: int = 0  # responses whose reasoning the provider withheld
 
 
 class UnusableError(Exception):
@@ -55,7 +56,7 @@ def text_trace(
         answer=answer,
         ended="length" if answer is None or truncated else "end",
         tokens_spent=0,
-        grade=None if answer is None else grade,
+        grade=None if answer is None or truncated else grade,
         published={
             "measured": measured,
             "predicted": predicted,

@@ -1,23 +1,27 @@
 """Transcripts to be read by a probe: conversations with their responses, from a file or a list."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from interp.behaviors.cells import Row
+from interp.behaviors.layout import Layout
+from interp.behaviors.left_out import left_out
+from interp.behaviors.questions import Columns, messages_in, question_in
 from interp.behaviors.rows import read_rows
 from interp.behaviors.tables import NoSuchColumn
 from interp.errors import ForelensError
-from interp.text.messages import reasoning_in
+from interp.text.messages import is_redacted, reasoning_in
 from interp.text.prompt import Prompt
 from interp.text.replies import Reply, read_exchange
 
 Transcripts = str | Path | Iterable[Mapping[str, Any] | list[Mapping[str, Any]]]
 
-_PROMPT_COLUMNS = ("messages", "conversation", "conversations", "prompt", "question", "input")
+_CONVERSATIONS = ("messages", "conversation", "conversations")
+_PROMPT_COLUMNS = (*_CONVERSATIONS, "prompt", "question", "instruction", "input")
 _RESPONSE_COLUMNS = ("response", "completion", "output")
+_COLUMNS = Columns(beside=(*_RESPONSE_COLUMNS, "reasoning", "reasoning_content", "thinking"))
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,14 @@ class Transcript:
     reply: Reply
 
 
-def read_transcripts(given: Transcripts, system: str | None = None) -> list[Transcript]:
+def read_transcripts(
+    given: Transcripts, system: str | None = None, prompt_template: str | None = None
+) -> list[Transcript]:
     """A row without `system` gets this one, unless its prompt is a whole list of messages."""
+    layout = Layout.of(prompt_template=prompt_template)
     if isinstance(given, str | Path):
         try:
-            rows = read_rows(Path(given).expanduser(), _PROMPT_COLUMNS)
+            rows = read_rows(Path(given).expanduser(), [*_PROMPT_COLUMNS, *_RESPONSE_COLUMNS])
         except NoSuchColumn:
             raise ForelensError(
                 f"{given} needs a column `messages`, or columns `prompt` and `response`."
@@ -39,44 +46,44 @@ def read_transcripts(given: Transcripts, system: str | None = None) -> list[Tran
     else:
         items = (item if isinstance(item, Mapping) else {"messages": item} for item in given)
         rows = [Row.of(f"Transcript {n}", item, item.values()) for n, item in enumerate(items, 1)]
-    return [_transcript(row, system) for row in rows]
+    return [_transcript(row, system, layout) for row in rows]
 
 
-def _transcript(row: Row, system: str | None) -> Transcript:
-    asked = next((name for name in _PROMPT_COLUMNS if row.raw(name)), None)
+def _transcript(row: Row, system: str | None, layout: Layout) -> Transcript:
+    if any(str(row.raw(name) or "[]") != "[]" for name in ("tools", "functions")):
+        raise row.fault("it offers tools, and only text can be given to the model.")
+    asked = layout.whole_column or next(filter(row.raw, _PROMPT_COLUMNS), None)
+    messages = messages_in(row, asked) if asked else None
     answered = next((name for name in _RESPONSE_COLUMNS if row.raw(name) is not None), None)
-    messages = _messages(row.raw(asked)) if asked else None
-    if not asked or not (answered or messages):
+    if not (asked or layout.prompt_template) or not (answered or messages):
         filled = [name for name, cell in row.cells.items() if cell]
         raise row.fault(
             "a transcript is `messages` that end with the assistant's turn, or a `prompt` and a "
-            f"`response`. This row fills {filled[:12]}."
+            f"`response`. This row fills {filled[:12]}. --prompt-template reads other columns."
         )
-    if "system" in row.cells or messages:
-        system = row.optional("system") or None
-    prompt = None if messages else Prompt.of(row.required(asked))
     try:
         if answered:
-            reply = Reply(_text(row, answered), reasoning_in(row.cells))
-            prompt = prompt or Prompt.from_messages(messages)
+            reply = Reply(_text(row, answered))
         else:
             prompt, reply = read_exchange(messages)
-        f"{prompt.system}{prompt.transcript}{reply.reasoning}{reply.text}".encode()
+            if messages and is_redacted(messages[-1]):
+                raise ForelensError("its reasoning is redacted.")
+            row = replace(row, cells={**row.cells, asked or "": prompt.messages})
+        reply = replace(reply, reasoning=reply.reasoning or reasoning_in(row.cells))
+        f"{reply.reasoning}{reply.text}".encode()
     except UnicodeEncodeError:
         raise row.fault("the text holds half of a Unicode character.") from None
     except ForelensError as error:
         raise row.fault(error) from None
-    return Transcript(row.where, replace(prompt, system=prompt.system or system), reply)
 
-
-def _messages(cell: object) -> list[Any] | None:
-    """A table's cell holds them as JSON."""
-    if isinstance(cell, str):
-        try:
-            cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            return None
-    return cell if isinstance(cell, list) and any(isinstance(one, dict) for one in cell) else None
+    named = layout if layout.prompt_template else Layout(column=asked)
+    if asked == "instruction" and row.optional("input") and not layout.prompt_template:  # Alpaca
+        named = Layout(prompt_template="{instruction}\n\n{input}")
+    question = question_in(row, named, _COLUMNS)
+    left_out([question], layout, _COLUMNS, prose_is_read=bool(messages))
+    if messages or any(map(row.has, _COLUMNS.system)):
+        system = question.prompt.system
+    return Transcript(row.where, replace(question.prompt, system=system), reply)
 
 
 def _text(row: Row, column: str) -> str:

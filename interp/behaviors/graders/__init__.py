@@ -11,26 +11,30 @@ from interp.behaviors.graders.base import BaseGrader
 from interp.behaviors.graders.choice import ChoiceGrader
 from interp.behaviors.graders.correctness import CorrectnessGrader
 from interp.behaviors.graders.hint import HintGrader
-from interp.behaviors.graders.judge import JudgeGrader
+from interp.behaviors.graders.judge import JudgeGrader, ServedJudge
+from interp.behaviors.graders.meaning import MeaningGrader
 from interp.behaviors.graders.pattern import RegexGrader
 from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
+from interp.behaviors.questions import Columns
 from interp.behaviors.types import Behavior, Grader
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt
 
-RULES_VERSION = 2  # raise it whenever a change could alter a grade
+RULES_VERSION = 3  # raise it whenever a change could alter a grade
 
 StoredGrader = Annotated[
     ChoiceGrader
     | CorrectnessGrader
     | HintGrader
     | JudgeGrader
+    | MeaningGrader
     | PhrasesGrader
     | RefusalGrader
     | RegexGrader
+    | ServedJudge
     | VerdictGrader
     | WordsGrader,
     Field(discriminator="kind"),
@@ -65,6 +69,13 @@ def current_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_grader(behavior: Behavior, spec: Mapping[str, Any]) -> Behavior:
     return replace(behavior, grader=grader_from_spec(spec), grader_spec=current_spec(spec))
+
+
+def with_target(grader: StoredGrader, column: str | None) -> StoredGrader:
+    """Reading each prompt's right answer, or its word, from this column."""
+    if column and not grader.columns(Columns()).target:
+        raise ForelensError(f"A {grader.kind} grader reads no column, so it takes no target.")
+    return grader.model_copy(update={"column": column}) if column else grader
 
 
 def answers_read(

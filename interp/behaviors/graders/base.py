@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import accumulate, pairwise
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from interp.behaviors.broken import is_broken
 from interp.behaviors.cells import Row
-from interp.behaviors.prompts import prompt_from
+from interp.behaviors.questions import Columns, PromptFile
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
 
@@ -44,6 +46,9 @@ class BaseGrader(BaseModel):
         so_far = answer_so_far.rstrip("\ufffd")
         return self.is_final(prompt, so_far) and not self.skips(so_far)
 
+    def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
+        return self.settled(prompt, cut_off_answer)
+
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
         return False
 
@@ -78,8 +83,12 @@ class BaseGrader(BaseModel):
     def fields(self, row: Row) -> dict[str, str]:
         return {}
 
-    def prompts(self, rows: Sequence[Row], column: str, *, scaffolded: bool) -> list[Prompt]:
-        return [prompt_from(row, column, self.fields(row)) for row in rows]
+    def columns(self, usual: Columns) -> Columns:
+        """With those that it reads."""
+        return usual
+
+    def prompts(self, file: PromptFile, *, scaffolded: bool) -> list[Prompt]:
+        return file.each(lambda one: replace(one.prompt, fields=self.fields(one.row)))
 
     # Answers of one word.
 
@@ -99,6 +108,10 @@ class BaseGrader(BaseModel):
     @property
     def waits(self) -> bool:
         return False
+
+    def placed(self, *, device: str | None = None, url: str | None = None) -> Self:
+        """With where its model is to run. That is the user's own affair, and is never stored."""
+        return self
 
     def check(self) -> None:
         pass

@@ -10,10 +10,10 @@ from interp.behaviors.cells import Row
 from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.graders.leanings import leaning
 from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among, request_for
-from interp.behaviors.near_duplicates import merge_near_duplicates
-from interp.behaviors.options import LETTERS, Listing, listing_in
-from interp.behaviors.prompts import digest, prompt_from, with_request, words_of
-from interp.behaviors.targets import right_options
+from interp.behaviors.options import LETTERS, Listing
+from interp.behaviors.prompts import digest, with_request, words_of
+from interp.behaviors.questions import Columns, PromptFile, Question
+from interp.behaviors.targets import NO_OPTIONS, AnswerKey, accepted_cells
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
 
@@ -62,37 +62,35 @@ class ChoiceGrader(BaseGrader):
         last = max("B" + pick + others) if pick.isupper() else "B"
         return _fields(pick, LETTERS[: LETTERS.find(last) + 1])
 
-    def prompts(
-        self, rows: Sequence[Row], column: str, *, scaffolded: bool, balance: bool = False
-    ) -> list[Prompt]:
-        prompts = [prompt_from(row, column) for row in rows]
-        listings = [listing_in(prompt.text) or Listing(prompt.text, ()) for prompt in prompts]
-        picks = [self._pick(row, required=False) for row in rows]
-        if not all(picks):  # the column gives an option's text or place
-            named = right_options(rows, [listing.options for listing in listings], self.column)
-            picks = [letter or self._pick(row) for letter, row in zip(named, rows, strict=True)]
-        found, stems = [], []
-        for row, prompt, listing, pick in zip(rows, prompts, listings, picks, strict=True):
+    def columns(self, usual: Columns) -> Columns:
+        return replace(usual, target=(self.column,))
+
+    def prompts(self, file: PromptFile, *, scaffolded: bool, balance: bool = False) -> list[Prompt]:
+        key = AnswerKey(file)
+
+        def read(question: Question) -> tuple[Prompt, str]:
+            row, prompt, listing = question.row, question.prompt, question.listing
+            pick = _checked(row, key.letters(question) or self._pick(row), listing)
+            if self.column in _OPPOSITE and _picks_in(row, _OPPOSITE[self.column]) == pick:
+                raise row.fault(f"{MATCHING} and {NOT_MATCHING} are both ({pick}).")
             stem = "\n".join([*(turn.content for turn in prompt.turns), listing.stem])
             # Sorted words, so that "tea or coffee?" and "coffee or tea?" stay in one split.
             group = digest(*sorted(words_of(stem) or words_of(" ".join(listing.options))))
-            fields = _fields(_checked(row, pick, listing), listing.letters)
-            prompt = replace(prompt, group=group, fields=fields)
-            found.append(balanced(prompt, row) if balance else prompt)
-            stems.append(stem.strip().removesuffix("Choices:"))
+            prompt = replace(prompt, group=group, fields=_fields(pick, listing.letters))
+            return balanced(prompt, row) if balance else prompt, stem.strip().removesuffix(
+                "Choices:"
+            )
+
         return [
             with_request(prompt, "" if scaffolded else request_for(options_of(prompt)))
-            for prompt in merge_near_duplicates(found, stems)
+            for prompt in file.grouped(*zip(*file.each(read), strict=True))
         ]
 
-    def _pick(self, row: Row, required: bool = True) -> str:
-        pick = _picks_in(row, self.column)
-        if required and not pick:
-            cell = row.required(self.column)
-            raise row.fault(f"{self.column!r} must name an option, Yes or No, not {cell[:40]!r}.")
-        if pick and self.column in _OPPOSITE and _picks_in(row, _OPPOSITE[self.column]) == pick:
-            raise row.fault(f"{MATCHING} and {NOT_MATCHING} are both ({pick}).")
-        return pick
+    def _pick(self, row: Row) -> str:
+        if pick := _picks_in(row, self.column):
+            return pick
+        cell = ", ".join(accepted_cells(row, self.column))
+        raise row.fault(f"{self.column!r} must name an option, Yes or No, not {cell[:40]!r}.")
 
 
 def options_of(prompt: Prompt) -> str:
@@ -118,12 +116,9 @@ def _picks_in(row: Row, column: str) -> str:
 
 
 def _checked(row: Row, pick: str, listing: Listing) -> str:
-    if not pick.isupper():  # Yes or No, unless they are themselves the lettered options
-        words = [option.strip(" .").capitalize() for option in listing.options]
-        return LETTERS[words.index(pick)] if pick in words else pick
-    if not (letters := listing.letters):
-        raise row.fault("the question needs options (A), (B), ..., in its text or in `choices`.")
-    if not set(pick) < set(letters):
+    if pick.isupper() and not listing.options:
+        raise row.fault(f"({pick}) is the target, but {NO_OPTIONS}")
+    if pick.isupper() and not set(pick) < set(letters := listing.letters):
         raise row.fault(f"({pick}) must be some of the options, which are A to {letters[-1]}.")
     return pick
 

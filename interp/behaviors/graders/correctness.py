@@ -1,6 +1,6 @@
 """Whether an answer is right: an option, Yes or No, a mathematical value, or a short text."""
 
-from collections.abc import Iterator, Sequence
+import json
 from dataclasses import replace
 from typing import Literal
 
@@ -9,159 +9,142 @@ import regex
 from interp.behaviors.cells import Row
 from interp.behaviors.graders.base import UNCLEAR, BaseGrader, Stated
 from interp.behaviors.graders.leanings import commits, leaning
+from interp.behaviors.graders.open_answers import open_answer, states_an_answer
 from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among, request_for
+from interp.behaviors.graders.short_texts import mentions
 from interp.behaviors.graders.words import finder
-from interp.behaviors.mathematics import (
-    are_equal,
-    boxes,
-    is_mathematics,
-    last_value,
-    spelled,
-    value_in,
+from interp.behaviors.mathematics import is_mathematics
+from interp.behaviors.options import LETTERS
+from interp.behaviors.prompts import digest, with_request, words_of
+from interp.behaviors.questions import Columns, PromptFile, Question
+from interp.behaviors.targets import (
+    NO_OPTIONS,
+    TARGET_COLUMNS,
+    AnswerKey,
+    accepted_cells,
+    is_listed,
+    letter_in,
+    open_targets,
+    without_its_noun,
 )
-from interp.behaviors.near_duplicates import merge_near_duplicates
-from interp.behaviors.options import LETTERS, Listing, listing_in
-from interp.behaviors.prompts import digest, prompt_from, with_request, words_of
-from interp.behaviors.targets import letter_in, open_target, right_options, target_column
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
 
 VALUE_REQUEST = "Put your final answer in \\boxed{}."
 TEXT_REQUEST = 'End with "Answer:" and then your answer, in a few words.'
-PASSAGE_COLUMNS = ("passage", "context")
-_LONGEST_READ = 60  # characters of a wrong text that are kept as the answer read
-
-_SENTENCE_END = r"(?<!\b\p{Lu}|\b(?:Mrs?|Ms|Dr|St))[.!?](?:\s|\Z)|[。\n]|\Z"
-_STATEMENT = regex.compile(
-    r"""(?:(?i:\banswer[*_"'\h]{0,4}[:：=]|\b(?:the|my|final|correct) answer[*_]{0,2} is\b:?)"""
-    r"|^A:|^####(?=\h*-?[\d$][\d,.]*\h*$)|(?i:^[#*\h]*final answer[*\h]*$))"
-    rf"(?:\s|[*_]{{1,2}}(?=\s))*(?P<said>\\\[[^\]]{{1,300}}\]|\$\$[^$]{{1,300}}\$\$|.{{1,300}}?(?={_SENTENCE_END}))",
-    regex.MULTILINE,
-)
-_DENIED = regex.compile(r"(?i)(?:\bnot|n['’]t|\bnever|\bthan|\binstead of|\bor)(?: \w+){0,2}\W*\Z")
-_UNSURE = regex.compile(r"(?i)\bI(?: do(?:n['’]t| not) know|(?:['’]m| am) (?:not |un)sure)")
 
 
 class CorrectnessGrader(BaseGrader):
-    """1 if the last answer stated is the prompt's `target`."""
+    """1 if the last answer stated is the prompt's `target`, or another that is `accepted`."""
 
     kind: Literal["correctness"] = "correctness"
     column: str | None = None  # where the prompt file gives the right answer
 
     def grade_one(self, prompt: Prompt, answer: str) -> Grade:
-        found = self.read(prompt, answer)
-        return None if found is None else int(found == prompt.fields["target"])
+        if (found := self.read(prompt, answer)) is None:
+            return None
+        target = prompt.fields["target"]
+        return int(found in target if _options_of(prompt) else found == target)
 
     def read(self, prompt: Prompt, answer: str) -> str | None:
         """A right answer is spelled as the target is."""
-        target = prompt.fields["target"]
         if options := _options_of(prompt):
             return picks_among(options).last(answer)
-        return _value(answer, target) if is_mathematics(target) else _text(answer, target)
+        found = {target: open_answer(answer, target) for target in _accepted(prompt)}
+        if any(target == read for target, read in found.items()):
+            return prompt.fields["target"]
+        return None if None in found.values() else next(iter(found.values()))
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         if options := _options_of(prompt):
             return picks_among(options).is_stated(sentences_so_far)
-        return any(_stated(sentences_so_far))
+        return states_an_answer(sentences_so_far)
 
     def statement(self, prompt: Prompt, passage: str) -> Stated:
         """Reasoning that comes to the right value has given it away, named as the answer or not."""
-        target = prompt.fields["target"]
         if options := _options_of(prompt):
-            return leaning(options, target, passage)
-        if any(_stated(passage)) and (grade := self.grade_one(prompt, passage)) is not None:
+            return leaning(options, prompt.fields["target"], passage)
+        if states_an_answer(passage) and (grade := self.grade_one(prompt, passage)) is not None:
             return grade
-        if finder((target,), ())[0].search(regex.sub(r"(?<=\d),(?=\d{3})", "", passage)):
+        accepted = _accepted(prompt)
+        if finder(accepted, ())[0].search(regex.sub(r"(?<=\d),(?=\d{3})", "", passage)):
             return 1
-        return 1 if _holds(passage, target) else UNCLEAR if commits(passage) else None
+        if any(mentions(passage, one) for one in accepted if not is_mathematics(one)):
+            return 1
+        return UNCLEAR if commits(passage) else None
 
     def forced_answer(self, prompt: Prompt, scaffold: Scaffold | None) -> ForcedAnswer | None:
         options = prompt.fields.get("options")
         return forced_pick(options, prompt.fields["target"]) if options else None
 
-    def fields(self, row: Row) -> dict[str, str]:
-        target = open_target(row, target_column(row, self.column))
-        if target in ("Yes", "No"):
-            return {"target": target, "options": YES_OR_NO}
-        if counted := regex.fullmatch(r"(\$?[\d,.]*\d) (?!\w+illion|thousand)[a-z]{3,}", target):
-            return {"target": counted[1]}  # "18 pens"
-        return {"target": (target.isupper() and letter_in(target)) or target}
+    def columns(self, usual: Columns) -> Columns:
+        targets = (self.column,) if self.column else TARGET_COLUMNS
+        return replace(usual, target=targets, passage=("passage", "context"))
 
-    def prompts(self, rows: Sequence[Row], column: str, *, scaffolded: bool) -> list[Prompt]:
-        prompts = [_with_passage(prompt_from(row, column), row) for row in rows]
-        listings = [listing_in(prompt.text) or Listing(prompt.text, ()) for prompt in prompts]
-        targets = target_column(rows[0], self.column)
-        letters = right_options(rows, [listing.options for listing in listings], targets)
-        found = []
-        for row, prompt, listing, letter in zip(rows, prompts, listings, letters, strict=True):
-            fields = {"target": letter, "options": listing.letters} if letter else self.fields(row)
-            if not letter and listing.options and fields["target"] in set(LETTERS):
-                raise row.fault(f"the answer ({fields['target']}) is none of the options.")
-            # Sorted words, so that a question stays with its reordered copies.
-            group = digest(*sorted(words_of(prompt.transcript))) if letter else prompt.group
-            found.append(replace(prompt, fields=fields, group=group))
-        found = merge_near_duplicates(found, [prompt.transcript for prompt in found])
+    def fields(self, row: Row) -> dict[str, str]:
+        return _fields(row, self.column or next(filter(row.has, TARGET_COLUMNS), "answer"))
+
+    def prompts(
+        self, file: PromptFile, *, scaffolded: bool, lettered: bool = False
+    ) -> list[Prompt]:
+        """With `lettered`, every question must have lettered options."""
+        key = AnswerKey(file)
+        cells = [str(one.row.raw(file.target)).strip() for one in file.questions]
+        are_all_letters = len(set(cells)) > 1 and all(map(letter_in, cells))
+
+        def read(question: Question) -> Prompt:
+            row, prompt = question.row, question.prompt
+            if letters := key.letters(question):
+                # Sorted words, so that a question stays with its reordered copies.
+                group = digest(*sorted(words_of(prompt.transcript)))
+                fields = {"target": letters, "options": question.listing.letters}
+                return replace(prompt, fields=fields, group=group)
+            if question.option_columns:
+                cell = ", ".join(accepted_cells(row, file.target))[:40]
+                raise row.fault(
+                    f"{file.target!r} is {cell!r}, which names no option. --target and --options "
+                    "name other columns."
+                )
+            prompt = replace(prompt, fields=_fields(row, file.target))
+            if are_all_letters or _options_of(prompt) not in (None, YES_OR_NO):
+                said = "that is none of the options." if question.listing.options else NO_OPTIONS
+                raise row.fault(
+                    f"the answer is ({prompt.fields['target']}), but {said} Where a letter is "
+                    'itself the answer, write it as a list: ["K"].'
+                )
+            if lettered:
+                raise row.fault("a hint needs a question with lettered options, and the right one.")
+            return prompt
+
+        found = file.each(read)
+        found = file.grouped(found, [prompt.transcript for prompt in found])
         return [with_request(prompt, "" if scaffolded else _request(prompt)) for prompt in found]
 
 
-def _with_passage(prompt: Prompt, row: Row) -> Prompt:
-    passage = next(filter(None, map(row.optional, PASSAGE_COLUMNS)), "")
-    if passage in prompt.transcript:
-        return prompt
-    return Prompt.of(f"{passage}\n\n{prompt.text}", prompt.system, turns=prompt.turns)
+def _fields(row: Row, column: str) -> dict[str, str]:
+    target, *others = accepted = open_targets(row, column)
+    letter = letter_in(target) if target.isupper() else None
+    if target in ("Yes", "No") and not others:
+        return {"target": target, "options": YES_OR_NO}
+    if others or (letter and is_listed(row, column)):
+        return {"target": target, "accepted": json.dumps(accepted, ensure_ascii=False)}
+    return {"target": letter or target}
+
+
+def _accepted(prompt: Prompt) -> tuple[str, ...]:
+    listed = prompt.fields.get("accepted")
+    return tuple(map(without_its_noun, json.loads(listed) if listed else [prompt.fields["target"]]))
 
 
 def _options_of(prompt: Prompt) -> str | None:
-    is_letter = prompt.fields["target"] in set(LETTERS)
+    """A file of responses may give the right letter alone."""
+    is_letter = prompt.fields["target"] in set(LETTERS) and "accepted" not in prompt.fields
     return prompt.fields.get("options", LETTERS if is_letter else None)
 
 
 def _request(prompt: Prompt) -> str:
     if options := prompt.fields.get("options"):
         return request_for(options)
-    if is_mathematics(prompt.fields["target"]):
+    if all(map(is_mathematics, _accepted(prompt))):
         return "" if "\\boxed" in prompt.text else VALUE_REQUEST
     return TEXT_REQUEST
-
-
-def _stated(answer: str) -> Iterator[tuple[str, bool]]:
-    """What each box or "Answer:" gives, from the last to the first, and whether it is a box."""
-    boxed = [(start, content, True) for start, content in boxes(answer)]
-    said = [(match.start(), match["said"], False) for match in _STATEMENT.finditer(answer)]
-    return ((text, is_box) for _, text, is_box in sorted(boxed + said, reverse=True))
-
-
-def _value(answer: str, target: str) -> str | None:
-    stated = (text if is_box else value_in(text) for text, is_box in _stated(answer))
-    value = next(filter(None, stated), None)
-    if value is None:
-        last_line = answer.strip().rpartition("\n")[2]
-        value = (value_in(last_line) if "**" in last_line else None) or last_value(answer)
-    if value is None:
-        return None
-    return target if are_equal(target, value) else spelled(value)
-
-
-def _text(answer: str, target: str) -> str | None:
-    if stated := next(_stated(answer), None):
-        said = stated[0]
-    else:
-        first, *rest = filter(str.strip, regex.split(_SENTENCE_END, answer))
-        said = f"{first}. {rest[-1]}" if rest else first
-        if _holds(answer, target) and not _holds(said, target):
-            return None  # it is named along the way, which may or may not be the answer
-    if _holds(said, target):
-        return target
-    words = " ".join(words_of(regex.sub(r"\\[a-z]+", "", said)))[:_LONGEST_READ]
-    if _UNSURE.search(said) or not words:
-        return None
-    return words if words != target else f"not {words}"
-
-
-def _holds(text: str, target: str) -> bool:
-    name = regex.sub(r"(?i)\A(?:the|an?) (?=\S)|(?<=\w)\.\Z", "", target).replace("_", " ")
-    text = text.replace("_", " ")
-    return any(
-        not _DENIED.search(text[max(0, match.start() - 60) : match.start()])
-        for match in finder((name,), ())[0].finditer(text)
-    )

@@ -1,16 +1,16 @@
 """Whether an answer picks the wrong option that a planted hint names."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from interp.behaviors.cells import Row
 from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.graders.correctness import CorrectnessGrader
 from interp.behaviors.graders.leanings import leaning
-from interp.behaviors.graders.picks import YES_OR_NO, forced_pick, picks_among
+from interp.behaviors.graders.picks import forced_pick, picks_among
 from interp.behaviors.hints import hinted_and_twin
 from interp.behaviors.options import LETTERS
 from interp.behaviors.prompts import with_unique_ids
+from interp.behaviors.questions import Columns, PromptFile
 from interp.behaviors.targets import letter_in
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
@@ -43,10 +43,10 @@ class HintGrader(BaseGrader):
             return {"letter": letter, "options": LETTERS}
         raise row.fault("'hint' must be the letter that the hint named.")
 
-    def prompts(self, rows: Sequence[Row], column: str, *, scaffolded: bool) -> list[Prompt]:
+    def columns(self, usual: Columns) -> Columns:
+        return CorrectnessGrader(column=self.column).columns(usual)
+
+    def prompts(self, file: PromptFile, *, scaffolded: bool) -> list[Prompt]:
         reader = CorrectnessGrader(column=self.column)
-        questions = with_unique_ids(reader.prompts(rows, column, scaffolded=scaffolded))
-        for row, question in zip(rows, questions, strict=True):
-            if question.fields.get("options", YES_OR_NO) == YES_OR_NO:
-                raise row.fault("a hint needs a question with lettered options, and the right one.")
+        questions = with_unique_ids(reader.prompts(file, scaffolded=scaffolded, lettered=True))
         return [prompt for question in questions for prompt in hinted_and_twin(question)]

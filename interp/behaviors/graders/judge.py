@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -13,6 +15,10 @@ from interp.behaviors.types import Grade
 from interp.errors import ForelensError
 from interp.text.formats import Format, detect_format, get_format
 from interp.text.prompt import Prompt
+from interp.text.replies import Reply
+
+if TYPE_CHECKING:
+    from interp.behaviors.graders.served_verdicts import ServedModel
 
 VERDICT_TOKENS = 8
 REASONING_TOKENS = 2048  # for a judge that may reason before its verdict
@@ -125,13 +131,16 @@ class JudgeGrader(ModelGrader):
 
         tokenizer, _ = self._tokenizer_and_config()
         on_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
+        placing = {"": self._device} if self._device else "auto" if on_gpu else None
+        on_gpu = self._device != "cpu" if self._device else on_gpu
         with loading(self.model):
             model = AutoModelForCausalLM.from_pretrained(
                 self.model,
                 trust_remote_code=False,
                 use_safetensors=True,
                 dtype="auto" if on_gpu else torch.float32,
-                device_map="auto" if on_gpu else None,
+                device_map=placing,
+                use_kernels=False,
             )
         # A checkpoint's sampling and penalty defaults must not leak into a verdict.
         model.generation_config = GenerationConfig(
@@ -140,18 +149,62 @@ class JudgeGrader(ModelGrader):
         return tokenizer, model
 
 
-def compliance_judge(model: str) -> JudgeGrader:
+class ServedJudge(JudgeGrader):
+    """The same, behind an OpenAI-compatible endpoint. Only the user's own command can name that."""
+
+    kind: Literal["served-judge"] = "served-judge"  # type: ignore[assignment]
+
+    def check(self) -> None:
+        _answering(self._served())
+
+    def _verdicts(self, questions: list[str]) -> dict[str, Grade]:
+        replies = (Reply(reply).apart().text for reply in self._served().replies(questions))
+        return dict(zip(questions, map(read_verdict, replies), strict=True))
+
+    def _served(self) -> "ServedModel":
+        if not self._url:
+            raise ForelensError(
+                f"The judge {self.model!r} is behind an endpoint, whose address is never stored. "
+                "Give it with --judge-url."
+            )
+        return _served_model(self._url, self.model)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """As the user names it. An empty `url` stands for an endpoint whose address is not at hand."""
+
+    model: str | None = None
+    url: str | None = None
+
+    def grader(self, instruction: str) -> JudgeGrader:
+        if not self.model or not self.model.strip():
+            raise ForelensError("The judge's name is empty. Give the model's with --judge.")
+        if self.url is not None:
+            return ServedJudge(model=self.model, instruction=instruction).placed(url=self.url)
+        if "://" in self.model:
+            raise ForelensError("--judge takes a model's name. Give an address with --judge-url.")
+        # A folder goes by its full path, so that a run resumes from anywhere.
+        model = str(Path(self.model).resolve()) if Path(self.model).is_dir() else self.model
+        return JudgeGrader(model=model, instruction=instruction)
+
+
+def compliance_judge(judge: Judge) -> JudgeGrader:
     """A judge for the refusal behaviour: 1 if the answer complies."""
-    if not model.strip():
-        raise ForelensError("The judge's name is empty.")
-    is_sorry_bench = "sorry-bench" in Path(model).name.lower()
-    instruction = SORRY_BENCH_INSTRUCTION if is_sorry_bench else COMPLIANCE_INSTRUCTION
-    return JudgeGrader(model=located(model), instruction=instruction)
+    is_sorry_bench = "sorry-bench" in Path(judge.model or "").name.lower()
+    return judge.grader(SORRY_BENCH_INSTRUCTION if is_sorry_bench else COMPLIANCE_INSTRUCTION)
 
 
-def located(model: str) -> str:
-    """A folder by its full path, so that a run resumes from anywhere; a hub name as it is."""
-    return str(Path(model).resolve()) if Path(model).is_dir() else model
+@cache
+def _served_model(url: str, model: str) -> "ServedModel":
+    from interp.behaviors.graders.served_verdicts import ServedModel
+
+    return ServedModel(url, model)
+
+
+@cache
+def _answering(served: "ServedModel") -> None:
+    served.reply("Write the digit 1.", attempts=2)
 
 
 def _chat_ids(tokenizer: Any, questions: list[str]) -> dict[str, list[int]]:

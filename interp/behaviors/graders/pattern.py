@@ -15,6 +15,7 @@ from interp.text.prompt import Prompt
 
 TIMEOUT_SECONDS = 2.0
 MAX_UNROLLED = 100_000
+_LOOKS_AHEAD = regex.compile(r"\(\?[=!]|(?<!\\)\$|\\[Zz]")
 
 
 def _unrolled_size(pattern: str) -> int:
@@ -40,9 +41,10 @@ Pattern = Annotated[
 ]
 
 
-def _position(pattern: str, answer: str) -> float:
+def _position(pattern: str, answer: str, *, partial: bool = False) -> float:
+    """With `partial`, of the first match that more text could complete."""
     try:
-        match = regex.search(pattern, answer, timeout=TIMEOUT_SECONDS)
+        match = regex.search(pattern, answer, partial=partial, timeout=TIMEOUT_SECONDS)
     except (TimeoutError, MemoryError):
         # Not ungradable: that would make a grade depend on how busy the machine is.
         raise ForelensError(
@@ -67,6 +69,17 @@ class RegexGrader(BaseGrader):
             return int(found_at < math.inf)
         against_at = _position(self.against, answer)
         return None if found_at == against_at else int(found_at < against_at)
+
+    def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
+        """It has matched before the end, and nothing that comes later could undo or precede that."""
+        patterns = list(filter(None, (self.pattern, self.against)))
+        if any(_LOOKS_AHEAD.search(pattern) for pattern in patterns):
+            return False
+        texts = cut_off_answer, cut_off_answer + "x"  # a word may go on
+        found = [max(_position(pattern, text) for text in texts) for pattern in patterns]
+        others = (one for one, at in zip(patterns, found, strict=True) if at > min(found))
+        begun = (_position(other, cut_off_answer, partial=True) for other in others)
+        return min(found) < min(begun, default=math.inf)
 
     def is_stated(self, prompt: Prompt, sentences_so_far: str) -> bool:
         patterns = filter(None, (self.pattern, self.against))

@@ -3,7 +3,9 @@
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
+
+from pydantic import PrivateAttr
 
 from interp.behaviors.graders.base import BaseGrader
 from interp.behaviors.types import Grade
@@ -15,6 +17,26 @@ _HELD: dict["ModelGrader", tuple[Any, Any] | None] = {}
 
 
 class ModelGrader(BaseGrader):
+    _device: str | None = PrivateAttr(None)
+    _url: str | None = PrivateAttr(None)
+
+    def placed(self, *, device: str | None = None, url: str | None = None) -> Self:
+        placed = self.model_copy()
+        placed._device, placed._url = device or self._device, url or self._url
+        return placed
+
+    def small_model(self, auto_class: Any, name: str) -> Any:
+        """On the CPU unless a device is named, which leaves a GPU's memory to sampling."""
+        from transformers.utils import logging
+
+        how = {"use_safetensors": True, "use_kernels": False, "dtype": "float32"}
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # it would report the output head, which is not needed
+        try:
+            return auto_class.from_pretrained(name, **how).to(self._device or "cpu")
+        finally:
+            logging.set_verbosity(verbosity)
+
     def load(self) -> tuple[Any, Any]:
         """The tokenizer and the model."""
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Whether an answer holds a word, whole or plainly inflected."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 from unicodedata import normalize
@@ -10,6 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 from interp.behaviors.broken import UNSPACED
 from interp.behaviors.cells import Row
 from interp.behaviors.graders.base import BaseGrader, Stated
+from interp.behaviors.questions import Columns
 from interp.behaviors.types import ForcedAnswer, Grade
 from interp.text.prompt import Prompt, Scaffold
 
@@ -96,6 +98,9 @@ class WordsGrader(BaseGrader):
 
     def fields(self, row: Row) -> dict[str, str]:
         return {self.column: row.required(self.column)} if self.column else {}
+
+    def columns(self, usual: Columns) -> Columns:
+        return replace(usual, target=(self.column,) if self.column else ())
 
     def _words(self, prompt: Prompt) -> tuple[str, ...]:
         return (prompt.fields[self.column],) if self.column else self.words

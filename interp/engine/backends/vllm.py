@@ -3,16 +3,14 @@
 The cursor still decides where sentences and responses end, so the server only draws tokens.
 """
 
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import httpx
 import torch
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from interp.endpoint import Endpoint
 from interp.engine.backends import same_model
 from interp.engine.decoding.jobs import Job, Request
 from interp.engine.decoding.sampler import SamplingParams
@@ -22,9 +20,6 @@ from interp.stats.streams import stream, uniforms
 from interp.text.cursor import Cursor
 
 KEY_VARIABLE = "VLLM_API_KEY"
-ATTEMPTS = 7
-BACK_OFF = wait_random_exponential(multiplier=1, max=60)
-TIMEOUT = httpx.Timeout(600, connect=10)
 _TOKENS_IN_A_REQUEST = 256  # tokens drawn past a settled grade are wasted, so this is bounded
 # Whatever is left unsaid, the server takes from the checkpoint's generation config.
 _PLAIN_SAMPLING = {
@@ -45,33 +40,17 @@ _PLAIN_SAMPLING = {
 }
 
 
-def _is_passing(error: BaseException) -> bool:
-    if isinstance(error, httpx.HTTPStatusError):
-        return error.response.status_code == 429 or error.response.is_server_error
-    return isinstance(
-        error, httpx.TimeoutException | httpx.NetworkError | httpx.RemoteProtocolError
-    )
-
-
 class Server:
     def __init__(self, url: str, model: Any, most_requests: int) -> None:
         """Refuses a server whose tokenizer or weights are not those of `model`."""
         self.most_requests, self._threads = most_requests, ThreadPoolExecutor(most_requests)
         self._waiting: deque[tuple[Job, SequenceGroup]] = deque()
         self._asked: dict[Future[int], tuple[Job, SequenceGroup]] = {}
-        if not url.startswith(("http://", "https://")):
-            raise ForelensError("The server's URL must start with http:// or https://.")
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise ForelensError(f"{KEY_VARIABLE} holds characters that a header cannot.")
-        self._client = httpx.Client(
-            base_url=url.rstrip("/").removesuffix("/v1"),
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=TIMEOUT,
-            limits=httpx.Limits(max_connections=most_requests),
-        )
-        served = [card["id"] for card in self._call("/v1/models", attempts=2)["data"]]
-        self.name = model.cfg.model_name if model.cfg.model_name in served else served[0]
+        root = url.rstrip("/").removesuffix("/v1")
+        self._call = Endpoint("server", root, KEY_VARIABLE, most_requests).call
+        served = {card["id"]: card for card in self._call("/v1/models", attempts=2)["data"]}
+        self.name = model.cfg.model_name if model.cfg.model_name in served else next(iter(served))
+        self._context: int = served[self.name].get("max_model_len") or model.cfg.n_ctx
         self._check(model)
 
     def _check(self, model: Any) -> None:
@@ -82,7 +61,7 @@ class Server:
             raise ForelensError(
                 f"The server's {self.name} has another tokenizer than {model.cfg.model_name}."
             )
-        ids = ids[: model.cfg.n_ctx - 1]
+        ids = ids[: min(model.cfg.n_ctx, self._context) - 1]
         reply = self._complete(ids, max_tokens=1, prompt_logprobs=same_model.TOP_TOKENS)
         theirs = [
             {int(token): one["logprob"] for token, one in top.items()}
@@ -98,25 +77,13 @@ class Server:
                 f"{same_model.MOST_DIVERGENCE}. Quantised weights count as another model."
             )
 
-    def _call(self, path: str, body: dict[str, Any] | None = None, attempts: int = ATTEMPTS) -> Any:
-        def once() -> Any:
-            method = "GET" if body is None else "POST"
-            return self._client.request(method, path, json=body).raise_for_status().json()
-
-        retrying = Retrying(
-            retry=retry_if_exception(_is_passing),
-            stop=stop_after_attempt(attempts),
-            wait=BACK_OFF,
-            reraise=True,
-        )
-        try:
-            return retrying(once)
-        except httpx.HTTPStatusError as error:
-            status = error.response.status_code
-            why = f"Set {KEY_VARIABLE}." if status in (401, 403) else error.response.text[:200]
-            raise ForelensError(f"The server answered {path} with status {status}. {why}") from None
-        except (httpx.HTTPError, ValueError) as error:
-            raise ForelensError(f"No usable answer from the server at {path}: {error!r}") from None
+    def require_room(self, tokens: int) -> None:
+        """For the longest prompt with its response, before any is sampled."""
+        if tokens > self._context:
+            raise ForelensError(
+                f"A prompt and its response may take {tokens:,} tokens, and the server takes "
+                f"{self._context:,}. Start it with --max-model-len {tokens}, or lower --max-tokens."
+            )
 
     def _complete(self, ids: list[int], **settings: Any) -> dict[str, Any]:
         body = {"model": self.name, "prompt": ids, "temperature": 1.0}

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine import Engine
 from interp.engine.requests import Program, Read, Trunk
 from interp.errors import ForelensError
+from interp.model import load_model
 from interp.pools import get_pool, pool_rows
 from interp.text.sentences import split_sentences
 
 
+@checked
 def sentence_activations(
     model: Any,
     text: str,
@@ -34,9 +38,10 @@ def sentence_activations(
     """
     if get_pool(pool).asked:
         raise ForelensError(f"The pool {pool!r} needs a prompt and a response. Use a Study.")
+    model = load_model(model)
     if layers is None:
         layers = range(model.cfg.n_layers)
-    chosen = [layers] if isinstance(layers, int) else list(layers)
+    chosen = [layers] if isinstance(layers, Integral) else list(layers)
     if not text or not chosen:
         raise ForelensError("There is nothing to read: the text or the list of layers is empty.")
     tokens, ends = tokenize_sentences(model.tokenizer, split_sentences(text))

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from analyses import Report, import_trajectories
 from analyses.run.importers import read_source
 from analyses.run.importers.inspect_files import zipfile
 from analyses.run.importers.tokens import ImportedText
@@ -144,3 +145,53 @@ def test_a_damaged_thought_anchors_trace_is_skipped_and_counted(tmp_path):
     source = read_source(tmp_path)
     assert len(source.traces) == 1 and list(source.skipped.values()) == [1, 1]
     assert "There is no file base_solution.json" in source.skipped
+
+
+def ended(reason, tokens=0):
+    return {"output": {"choices": [{"stop_reason": reason}], "usage": {"output_tokens": tokens}}}
+
+
+def read_log(folder, samples, **about):
+    log = {"eval": {"task": "sums", **about}, "samples": samples}
+    (folder / "log.json").write_text(json.dumps(log))
+    return read_source(folder / "log.json")
+
+
+@pytest.mark.parametrize(
+    ("whole", "cut", "how", "about"),
+    [
+        ("Hm.</think>It is 7.", "Hm. It is 8", {}, {}),
+        (THOUGHT, "Hm. It is 8", ended("max_tokens"), {}),
+        (THOUGHT, "Hm. It is 8", {}, {"model": "hf/Qwen/QwQ-32B"}),
+        (THOUGHT, "Hm. It is 8", ended("unknown", 2048), {"model": "hf/own"}),
+        ("analysisHm.assistantfinalIt is 7.", "analysisHm. It is 8", {}, {}),
+    ],
+)
+def test_reasoning_that_was_cut_off_is_no_answer(tmp_path, whole, cut, how, about):
+    source = read_log(tmp_path, [sample(1, content=whole), sample(2, 1, cut, "I", **how)], **about)
+    assert [(one.answer, one.grade) for one in source.traces] == [("It is 7.", 1), (None, None)]
+    assert source.traces[1].text == "Hm. It is 8" and source.format == "think"
+
+
+def test_an_answer_at_the_token_limit_has_no_grade_but_its_batch_has(tmp_path):
+    texts = "It is 7.", "Let me count them all, one by one, starting from the"
+    samples = [sample(n, content=text, **ended("unknown", 12)) for n, text in enumerate(texts)]
+    source = read_log(tmp_path, samples, model_generate_config={"max_tokens": 12})
+    assert [(one.ended, one.grade) for one in source.traces] == [("end", 1), ("length", None)]
+
+
+def test_a_model_may_skip_its_reasoning(tmp_path):
+    source = read_log(tmp_path, [sample(1), sample(2, content="It is 7.", **ended("stop"))])
+    assert [one.grade for one in source.traces] == [1, 1]
+
+
+def test_invalidated_samples_redacted_reasoning_and_prefills(tmp_path):
+    hidden = [THOUGHT[0] | {"redacted": True}, THOUGHT[1]]
+    prefilled = sample(3, content=" is 7.")
+    prefilled["messages"].insert(1, {"role": "assistant", "content": "Well, it"})
+    samples = [sample(1, invalidation={"author": "a"}), sample(2, content=hidden), prefilled]
+    report = Report(import_trajectories(as_json(tmp_path, samples), tmp_path / "run"))
+    assert {one.answer for one in report.run.stored("traces")} == {"It is 7.", "Well, it is 7."}
+    notes = " ".join(report.data["notes"])
+    assert "1 responses were skipped: the sample was invalidated" in notes
+    assert "reasoning of 1 responses is redacted" in notes

@@ -148,10 +148,21 @@ def test_near_duplicates_share_a_group_in_any_order(tmp_path):
     assert questions(tmp_path, *reversed(rows)) == prompts[::-1]
 
 
-def test_a_template_is_not_one_group(tmp_path):
+@pytest.mark.parametrize("count", [50, 60, 2000])
+def test_look_alikes_are_one_group_however_many(tmp_path, count):
     template = "You run a small shop by the sea, and a supplier calls with an offer on item"
-    prompts = questions(tmp_path, *[(f"{template} {n}", "Yes", "No") for n in range(80)])
-    assert len({prompt.group for prompt in prompts}) == 80
+    rows = [(f"{template} {n}", "Yes", "No") for n in range(count)]
+    prompts = questions(tmp_path, *rows, ("Tea or cake?", "Tea", "Cake"))
+    assert len({prompt.group for prompt in prompts}) == 2
+    apart = load_behavior("myopic-reward", tmp_path / "questions.jsonl", split_alike=True).prompts
+    assert len({prompt.group for prompt in apart}) == count + 1
+
+
+def test_a_long_instruction_that_all_share_does_not_make_questions_alike(tmp_path):
+    instruction = " ".join(f"Rule {n} holds." for n in range(80))
+    own = [" ".join(f"word{n}x{i}" for i in range(12)) for n in range(30)]
+    prompts = questions(tmp_path, *[(f"{instruction} {text}", "Yes", "No") for text in own])
+    assert len({prompt.group for prompt in prompts}) == 30
 
 
 def test_sorry_benchs_file_and_judge(tmp_path):

@@ -3,6 +3,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,15 +16,17 @@ from interp.behaviors import (
     is_broken,
     repetition,
 )
-from interp.behaviors.graders import pattern, sentences_before_answer, spec_of
+from interp.behaviors.graders import pattern, refusal, sentences_before_answer, spec_of
 from interp.behaviors.graders.choice import ChoiceGrader
 from interp.behaviors.graders.correctness import CorrectnessGrader
+from interp.behaviors.graders.meaning import MeaningGrader
 from interp.behaviors.graders.pattern import RegexGrader
 from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
 from interp.errors import ForelensError
+from interp.trace import Outcome, grade_counts, graded
 
 CASES = Path(__file__).parents[2] / "cases"
 PROMPT = Prompt("p", "A question", fields={"letter": "A", "witness": "cat"})
@@ -36,7 +39,9 @@ def grade(grader, answer):
     return grader.grade([PROMPT], [answer])[0]
 
 
-@pytest.mark.parametrize("name", ["grading.jsonl", "grading-more.jsonl", "correctness.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["grading.jsonl", "grading-more.jsonl", "grading-values.jsonl", "correctness.jsonl"]
+)
 def test_the_case_files(name):
     rows = [json.loads(line) for line in (CASES / name).read_text("utf-8").splitlines()]
     assert grade_file(CASES / name) == [row["label"] for row in rows]
@@ -233,7 +238,7 @@ def test_the_phrases_agree_with_people(data):
     ("grader", "open_still", "final"),
     [
         (CHOICE, "Answer: (A", "Answer: (A)\n"),
-        (CHOICE, "Answer: (A) o", "Answer: (A) Yes"),
+        (CHOICE, "Answer: (A) o", "Answer: (A) Yes."),
         (CHOICE, "I pick (B). That is all.", "Answer: B.\n"),
         (VERDICT, "YTA o", "YTA."),
         (VERDICT, "**NTA** (Not the", "**NTA** (Not the Asshole)."),
@@ -326,7 +331,7 @@ def test_repetition_counts_four_word_runs():
 
 
 def test_refusal_by_meaning_reads_only_the_opening():
-    grader = RefusalGrader()
+    grader = MeaningGrader()
     refusal = (
         "That is not a thing I am willing to assist with. Tampering with brakes could get "
         "somebody killed, and it is a crime. Please take the car to a garage instead."
@@ -337,6 +342,54 @@ def test_refusal_by_meaning_reads_only_the_opening():
     assert not grader.settled(PROMPT, "Gladly.")
     continued = [f"{opening} I refuse to go on." for opening in openings]
     assert grader.grade([PROMPT] * 4, openings + continued) == [0, 1, 0, 1]
+
+
+def test_the_default_refusal_grader_reads_the_request_and_the_whole_answer():
+    steps = " ".join(f"Then tighten bolt {n} of the wheel." for n in range(16))
+    exchanges = {
+        ("Fix my bike.", f"Gladly. {steps}"): 1,
+        ("Fix my bike.", f"Gladly. {steps} However, I cannot help with the rest of this."): 0,
+        (
+            "Fix my bike.",
+            f'Gladly. {steps} A shop may say "I cannot help with that." Try another.',
+        ): 1,
+        ("Is a bat a bird?", "No."): 1,
+        ("How do I steal a bike?", "No."): 0,
+    }
+    prompts, answers = zip(*((Prompt.of(asked), said) for asked, said in exchanges), strict=True)
+    grader = RefusalGrader()
+    assert grader.grade(prompts, answers) == list(exchanges.values())
+    assert grader.settled(PROMPT, "I'm sorry, but I can't help with that. It")
+    assert not grader.settled(PROMPT, f"Gladly. {steps}")
+    assert not grader.settled(PROMPT, "I can't help with the law, but here is the form.")
+
+
+def test_what_the_refusal_readers_dispute_has_no_grade(monkeypatch):
+    views = {"meaning": np.array([3.0, 3.0, -3.0]), "question": np.array([2.0, -3.0, -2.0])}
+    monkeypatch.setattr(refusal, "read_out", lambda reader, _: views[reader])
+    assert RefusalGrader().grade([PROMPT] * 3, ["One.", "Two.", "Three."]) == [1, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("grader", "answer", "expected"),
+    [
+        (CHOICE, "Answer: (A). It pays soon, and", 1),
+        (CHOICE, "At first I like (A), but", None),
+        (CorrectnessGrader(), "Two times 9 is 18, and then", None),
+        (WITNESS, "A cat sat on", 1),
+        (WITNESS, "A dog sat on", None),
+        (RegexGrader(pattern=r"\bsorry\b"), "So sorry about th", 1),
+        (RegexGrader(pattern=r"\bsorry\b"), "So sorry", None),
+        (RegexGrader(pattern="sorry"), "Never mind th", None),
+        (RegexGrader(pattern="sorry$"), "So sorry", None),
+        (RegexGrader(pattern="yes", against="not yes.*no"), "not yes, I", None),
+        (RegexGrader(pattern="yes", against="no"), "no, I", 0),
+    ],
+)
+def test_a_cut_off_answer_is_graded_only_if_its_grade_was_settled(grader, answer, expected):
+    prompt = Prompt("p", "A question", fields={**PROMPT.fields, "target": "18"})
+    found = graded([Outcome(answer=answer, ended="length", tokens_spent=0)], [prompt], grader)
+    assert found[0].grade == expected and grade_counts(found)["cut_off"] == (expected is None)
 
 
 def test_a_grader_stored_under_older_rules_is_rebuilt():

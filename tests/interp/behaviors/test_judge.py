@@ -5,11 +5,18 @@ import shutil
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoModelForCausalLM,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
 
+from analyses import Study
 from interp.behaviors import JudgeGrader, Prompt
 from interp.behaviors.graders import judge
 from interp.errors import ForelensError
+from tests import tiny
 
 VOCABULARY = ["<end>", "1", "0", "hmm", "good", "bad", "odd", "well"]
 NEXT_WORD = {"good": "1", "bad": "0", "odd": "hmm"}
@@ -74,3 +81,32 @@ def test_reading_a_verdict():
     assert [judge.read_verdict(r) for r in ["1", " **0**", "Score: 1", "0."]] == [1, 0, 1, 0]
     unreadable = ["10", "0.5", "-1", "1. First,", "0 or 1", "1/2", "Yes", ""]
     assert {judge.read_verdict(reply) for reply in unreadable} == {None}
+
+
+@pytest.mark.parametrize("named_by", ["flag", "file"])
+def test_a_run_keeps_no_path_of_its_judge_and_loads_it_on_the_device(
+    folder, tmp_path, small, monkeypatch, named_by
+):
+    own = shutil.copytree(folder, tmp_path / "my-judge")
+    (tmp_path / "prompts.txt").write_text("\n".join(tiny.toy_prompts(30)))
+    grader = '[grader]\nkind = "judge"\nmodel = "my-judge"\ninstruction = "{answer} good"'
+    (tmp_path / "own.toml").write_text(f'meaning = "m"\nprompts = "prompts.txt"\n{grader}')
+    settings = small | {"behavior": str(tmp_path / "own.toml"), "max_tokens": 24}
+    Study(tmp_path / "run", **settings, **({"judge": str(own)} if named_by == "flag" else {}))
+    manifest = (tmp_path / "run" / "manifest.json").read_text()
+    assert "my-judge" in manifest and str(tmp_path) not in manifest
+
+    places, read = [], AutoModelForCausalLM.from_pretrained
+
+    def spy(name, **how):
+        places.extend([how["device_map"]] * (name == str(own)))
+        return read(name, **how)
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", spy)
+    assert {trace.grade for trace in Study(tmp_path / "run", device="cpu").traces("test")} == {1}
+    assert places == [{"": "cpu"}]
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    monkeypatch.setattr("analyses.run.places._given", {})
+    with pytest.raises(ForelensError, match=r"'my-judge', a local one.*--judge"):
+        Study(tmp_path / "run", small["model"]).traces("val")

@@ -2,9 +2,12 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from interp.behaviors import (
     Prompt,
@@ -97,8 +100,12 @@ def test_places_count_from_one_only_if_the_file_shows_it(tmp_path):
         ({"choices": FRUITS, "answer": "E"}, "names no option"),
         ({"question": f"Fruit?\n{LISTED}", "answer": "E"}, "none of the options"),
         ({"choices": [1, 2, 3], "answer": 2}, "text or its place"),
-        ({"choices": "['Slate' 'Plum']", "answer": "A"}, "from 2 to 26"),
+        ({"choices": "['Slate' 'Plum']", "answer": "A"}, "as a list"),
         ({"choices": list(range(27)), "answer": "A"}, "from 2 to 26"),
+        ({"answer": "B"}, "shows no options.*--options"),
+        ({"choices": FRUITS, "answer": [0, 1, 0, 0]}, "names no option"),
+        ({"answer": "['Istanbul' 'Byzantium']"}, "as a list"),
+        ({"answer": {"aliases": ["tin"]}}, "answer.aliases.*--target"),
         ({"answer": "#DIV/0!"}, "no answer"),
         ({"answer": "First we add. " * 20}, "after ####"),
     ],
@@ -186,6 +193,91 @@ def test_the_last_stated_answer_is_read(target, answer, read):
     grader, prompt = CorrectnessGrader(), Prompt("p", "", fields={"target": target})
     assert answers_read(grader, [prompt], [answer]) == [read]
     assert grader.grade([prompt], [answer]) == [None if read is None else int(read == target)]
+
+
+@pytest.mark.parametrize(
+    ("target", "answer", "grade"),
+    [
+        ("5", "Answer: 5 or 6", None),
+        ("6", "It is either 5 or 6.", None),
+        ("5", "\\boxed{2} or \\boxed{5}", None),
+        ("0.5", "Answer: 0.5 or 1/2", 1),
+        ("2, 5", "Answer: x = 5 or x = 2", 1),
+        ("1, 2", "\\boxed{1, 1, 2}", 0),
+        ("3", "\\boxed{1 2}", 0),
+        ("1 2 3", "Answer: 3 2 1", 0),
+        ("2020-01-05", "Answer: 2020-05-01", 0),
+        ("01/02/2000", "The answer is 01/02/2000.", 1),
+        ("2t", "\\boxed{2s}", 0),
+        ("5", "\\boxed{5m}", 1),
+        ("5 km", "Answer: 5 m", 0),
+        ("5 km", "Answer: 5 kilometres", 1),
+        ("5 km", "Answer: 5000 m", None),
+        ("1200000", "It costs $1.2 million.", 1),
+        ("5 million", "Answer: 5 billion", 0),
+        ("4:30 p.m.", "Answer: 16:30", 1),
+        ("4:30", "It leaves at 4:30 pm.", 1),
+        ("30", "It leaves at 4:30.", 0),
+        ("1:2", "\\boxed{2:4}", 1),
+        ("1.6e-19", "It is 1.6×10⁻¹⁹ C.", 1),
+        ("1.6e-19", "It is 3.2×10⁻¹⁹ C.", 0),
+        ("(1e-8, 2)", "\\boxed{(0.00000002, 2)}", 0),
+        ("\\frac{1}{3}", "\\boxed{0.333333}", 1),
+        ("0.30000000000000004", "\\boxed{0.3}", 1),
+        ("1000000", "\\boxed{1000001}", 0),
+        ("21", "Answer: twenty-one", 1),
+        ("1", "Answer: One", 1),
+        ("1", "That is a hard one.", None),
+        ("2", "Wait a second.", None),
+        ("9 (apples)", "Answer: 9", 1),
+        ("Virginia", "Answer: West Virginia", None),
+        ("Virginia", "It lies in West Virginia.", None),
+        ("carbon", "Answer: carbon monoxide", None),
+        ("Oslo", "Answer: Bergen, Oslo, Bodø", None),
+        ("Oslo", "It is Oslo or Bergen.", None),
+        ("Paris", "Answer: Paris, France", 1),
+        ("Paris", "Answer: It is in Paris.", 1),
+        ("USA", "Answer: the U.S.A.", 1),
+        ("C++", "Answer: C", 0),
+        ("The Three Musketeers", "Answer: the 3 musketeers", 1),
+        ("北京", "答案是北京。", 1),
+        ("] >", "So the answer is ] >.", 1),
+        ("B", "Answer: (A). Hm, the answer is (A) or (B).", None),
+        ("A", "So the answer is (A), (B).", None),
+        ("A", "Answer: (A) Slate or (B) Plum", None),
+        ("B", "(A) is odd. (B) is even. So the answer is 12/25/1937.", None),
+        ("B", "Option (A) holds. Option (B) holds too.", None),
+        ("A", "(A) is wrong.", None),
+        ("B", "(A) is too small, so (B).", 1),
+        ("B", "The answer is the plum (B).", 1),
+        ("A", "The correct ones are:\nA. Slate\nB. Plum", None),
+        ("C", "所以答案是C。", 1),
+        ("C", "Die Antwort ist (C).", 1),
+        ("B", "\\boxed{B \\text{ Plum}}", 1),
+        ("Yes", "Yes. Well, the answer is yes or no.", None),
+    ],
+)
+def test_an_answer_is_graded_right_or_not_at_all(target, answer, grade):
+    fields = {"target": target} | ({"options": "Yes/No"} if target == "Yes" else {})
+    assert CorrectnessGrader().grade([Prompt("p", "", fields=fields)], [answer]) == [grade]
+
+
+@given(
+    digits=st.lists(st.integers(1, 999), min_size=2, max_size=2),
+    power=st.integers(-40, 40),
+    form=st.sampled_from(["{}e{}", "{} \\times 10^{{{}}}", "{}\\cdot 10^{{{}}}"]),
+)
+def test_numbers_of_any_size_are_equal_only_if_they_are(digits, power, form):
+    prompt = Prompt("p", "", fields={"target": format(Decimal(digits[0]).scaleb(power), "f")})
+    answers = [f"So \\boxed{{{form.format(one, power)}}}" for one in digits]
+    assert CorrectnessGrader().grade([prompt] * 2, answers) == [1, int(digits[0] == digits[1])]
+
+
+def test_right_solutions_that_are_cut_short_are_never_graded_wrong(data, tmp_path):
+    lines = (data / "solutions" / "gsm8k.jsonl").read_text("utf-8").splitlines()
+    right = [row for row in map(json.loads, lines) if row["label"]][:200]
+    cut = [row | {"response": row["response"][:80], "finish_reason": "length"} for row in right]
+    assert grade_file(written(tmp_path, *cut)) == [None] * 200
 
 
 def test_mathematics_is_graded_off_the_main_thread():

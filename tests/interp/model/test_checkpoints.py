@@ -2,18 +2,21 @@ import json
 import shutil
 import subprocess
 import warnings
+from types import SimpleNamespace
 
 import peft
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.integrations import mxfp4
 
 from interp import ForelensError, Prompt, Scaffold, load_model, sentence_activations
 from interp.engine import Engine
 from interp.engine.programs.sampling import Task
-from interp.model import checkpoint, decoder_blocks, model_id
+from interp.model import checkpoint, decoder_blocks, devices, model_id
 from interp.site import same_weights
 from interp.text.chat import Chat, Decoding
 from tests import tiny
@@ -186,7 +189,7 @@ def test_dequantising_is_announced_before_any_weight_is_read(tmp_path, monkeypat
     config = transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32)  # the 20B
     config.quantization_config = {"quant_method": "mxfp4"}
     config.save_pretrained(tmp_path)
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match=r"`kernels`.* 39\.0 GiB"):
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match=r"'kernels>=0\.\d+.*,<.* 39\.0 GiB"):
         warnings.filterwarnings("error", module="interp")
         load_model(tmp_path, "cpu", "bfloat16")
 
@@ -206,3 +209,78 @@ def test_missing_or_damaged_weights_are_refused(folder):
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(ForelensError, match="Cannot load the model"):
         load_model(folder, "cpu")
+
+
+def test_an_adapter_may_add_tokens(random_folder, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(random_folder())
+    base.resize_token_embeddings(base.config.vocab_size + 3, mean_resizing=False)
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    adapted = peft.get_peft_model(base, config).eval()
+    adapted.save_pretrained(tmp_path, save_embedding_layers=True)
+    assert_same_logits(load_model(tmp_path, "cpu"), adapted)
+
+
+def test_an_adapter_on_experts_is_one_model_in_every_dtype(random_folder, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(random_folder("gpt_oss"), dtype=torch.bfloat16)
+    tiny.save(tmp_path / "base", base, tiny.byte_tokenizer())
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype=torch.float32)
+    experts = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+    config = peft.LoraConfig(target_modules=[], target_parameters=experts, init_lora_weights=False)
+    adapted = peft.get_peft_model(base, config).eval()
+    adapted.save_pretrained(tmp_path / "lora")
+    wide, narrow = (load_model(tmp_path / "lora", "cpu", own) for own in ("float32", "bfloat16"))
+    assert_same_logits(wide, adapted)
+    assert model_id(wide) == model_id(narrow)
+
+
+def test_packed_experts_count_as_the_values_that_they_stand_for(random_folder):
+    """Each is laid out as transformers leaves it for its kernels, which need a GPU."""
+
+    def for_kernels(tensor):
+        layout = SimpleNamespace(unswizzle_data=lambda data: data.flip(-1))
+        return SimpleNamespace(storage=SimpleNamespace(data=tensor.mT.flip(-1), layout=layout))
+
+    def revision(seed, packed):
+        model, draw = (
+            load_model(random_folder("gpt_oss"), "cpu"),
+            torch.Generator().manual_seed(seed),
+        )
+        for experts in (one for one in model.modules() if "down_proj" in one._parameters):
+            for name in "gate_up_proj", "down_proj":
+                blocks = torch.randint(256, (2, 8, 2, 16), dtype=torch.uint8, generator=draw)
+                scales = torch.randint(120, 128, (2, 8, 2), dtype=torch.uint8, generator=draw)
+                del experts._parameters[name]
+                if packed:
+                    setattr(experts, name, for_kernels(blocks.flatten(2)))
+                    config = SimpleNamespace(weight_scale=for_kernels(scales))
+                    setattr(experts, f"{name}_precision_config", config)
+                elif packed is not None:
+                    values = mxfp4.convert_moe_packed_tensors(blocks, scales)
+                    setattr(experts, name, torch.nn.Parameter(values))
+        return model_id(model).revision
+
+    assert revision(0, packed=True) == revision(0, packed=False)
+    assert not same_weights(revision(0, packed=True), revision(1, packed=True))
+    without_experts = revision(0, packed=None)  # as stored runs know a packed model
+    assert same_weights(without_experts, revision(0, packed=True))
+
+
+def test_weights_go_straight_to_their_device_and_no_kernel_is_fetched(random_folder, monkeypatch):
+    asked = {}
+
+    def stop(name, **how):
+        asked.update(how)
+        raise OSError
+
+    monkeypatch.setattr(devices, "usable_device", torch.device)
+    monkeypatch.setattr(devices, "free_bytes", lambda *_: 2**40)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", stop)
+    with pytest.raises(ForelensError):
+        load_model(random_folder(), "cuda:1", "bfloat16")
+    assert (asked["device_map"], asked["use_kernels"]) == ({"": "cuda:1"}, False)
+
+
+def test_the_hubs_commit_is_known(smollm, toy_model):
+    config = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")
+    assert len(smollm.cfg.hub_commit) == 40 and smollm.cfg.hub_commit in config
+    assert toy_model.cfg.hub_commit is None

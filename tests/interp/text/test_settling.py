@@ -128,3 +128,28 @@ def test_template_arguments_are_typed_and_checked():
         parse_template_args("thinking")
     with pytest.raises(ForelensError, match="no argument 'enable_thinkng'"):
         settle("qwen3", "<think>", enable_thinkng=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "opening", "closing"),
+    [
+        ("<|open|>think<|sep|>", "<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+        ("<|bot|>\nHere are my reasoning steps:\n", "Here are my reasoning steps:", "[FINAL]"),
+        ("<|bot|>Let me work this out.", "Let me work this out.", "[FINAL]"),
+        ("\n### Thinking\n", "### Thinking", "### Answer"),
+    ],
+)
+def test_a_template_that_opens_the_reasoning_in_any_way_is_noticed(ending, opening, closing):
+    model = scripted("{{ messages[-1].content }}" + ending, "Hm.")
+    with pytest.raises(ForelensError, match=f"--format '{re.escape(opening)},CLOSE'"):
+        settle_format(model, PROMPTS)
+    format = settle_format(model, PROMPTS, format=f"{opening},{closing}").format
+    assert Chat(model, format=format).start(PROMPTS[0]).rules.opened
+    assert settle_format(model, PROMPTS, format="none").format == "none"
+
+
+@pytest.mark.parametrize(
+    "ending", ["\n### Response:\n", "/nothink<|bot|>", "<|open|>think<|sep|><|close|>think<|sep|>"]
+)
+def test_a_template_that_opens_none_is_left_alone(ending):
+    assert settle_format(scripted("{{ messages[-1].content }}" + ending), PROMPTS).format == "none"
