@@ -14,8 +14,12 @@ from interp.store.atomic import write_atomically
 _FORMULA_STARTS = ("=", "+", "-", "@")
 # The columns that fit on a page. The CSV files have them all.
 _LATEX_COLUMNS = {
-    "steering": "method direction setting rate low high difference ungradable cut_off perplexity tokens",
-    "steering_sweeps": "method direction setting rate low high ungradable cut_off perplexity_ratio chosen",
+    "steering": (
+        "method direction setting rate low high difference ungradable cut_off perplexity tokens"
+    ),
+    "steering_sweeps": (
+        "method direction setting rate low high ungradable cut_off perplexity_ratio chosen"
+    ),
     "hints": "style questions hinted unhinted raised raised_low raised_high mentioned cut_off",
     "audit": "method direction predicted clean measured gap gap_low gap_high",
     "probes": "kind target architecture layer part mae mae_low mae_high accuracy auroc",

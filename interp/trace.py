@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from interp.behaviors.graders import sentences_before_answer
+from interp.behaviors.graders import sentences_before_answer, stands
 from interp.behaviors.types import Grader
 from interp.text.cursor import Cursor
 from interp.text.prompt import Prompt
@@ -142,7 +142,7 @@ def graded(
         i
         for i, one in enumerate(outcomes)
         if one.answer is not None
-        and (one.ended != "length" or grader.stands(prompts[i], one.answer))
+        and (one.ended != "length" or stands(grader, prompts[i], one.answer))
     ]
     answers = [outcomes[i].answer or "" for i in todo]
     grades = grader.grade([prompts[i] for i in todo], answers) if todo else []

@@ -165,13 +165,13 @@ class ReportData:
         notes += [f"{count:,} responses were skipped: {cause}." for cause, count in skipped.items()]
         if redacted := run.manifest.imported and run.manifest.imported.redacted:
             notes.append(
-                f"The reasoning of {redacted:,} responses is redacted, so they hold only an answer, "
+                f"The reasoning of {redacted:,} responses is redacted, so they hold only answers, "
                 "and activations read from them are not those of the model that wrote them."
             )
         if run.imported and not run.manifest.splits.train and len(run.all_prompts) > 2:
             notes.append(
-                "The prompts are worded so alike that they cannot be split. If what differs between "
-                "them is what you study, import them again with --split-alike."
+                "The prompts are worded so alike that they cannot be split. If what differs "
+                "between them is what you study, import them again with --split-alike."
             )
         if rows := run.manifest.behavior.skipped_rows:
             notes.append(f"Rows of the prompt file that were skipped as unusable: {rows:,}.")

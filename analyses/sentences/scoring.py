@@ -16,7 +16,7 @@ from interp.errors import ForelensError
 from interp.probing.probes import Probe
 from interp.text.chat import Chat
 from interp.text.cursor import Cursor, Rules
-from interp.text.formats import MARKED_FORMATS
+from interp.text.formats import ABOUT_REASONING, MARKED_FORMATS, MARKER
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.replies import Reply, format_of, with_markers
 from interp.trace import Trace
@@ -82,19 +82,45 @@ def _as_trace(transcript: Transcript, chat: Chat, scaffold: Scaffold | None) -> 
         prompt_ids += chat.encode(scaffold.opening)
         reply = replace(reply, text=reply.text.removeprefix(scaffold.opening))
     rules = replace(chat.follow(prompt_ids, chat.context).rules, budget=None)
-    ids, _ = chat.template.encode_response([_as_written(reply, chat, rules)])
-    if len(prompt_ids) + len(ids) >= chat.context:
+    _require_known_markers(transcript, chat)
+    text = _as_written(reply, chat, rules)
+    cursor = _followed(transcript, text, chat, rules)
+    is_cut_off = cursor.answer_start is None and not scaffold
+    if is_cut_off or (scaffold and scaffold.lead_in in text):
+        ended = Cursor(replace(rules, limit=len(cursor.tokens))).after(cursor.tokens)
+        return Trace.of(ended, transcript.prompt.id, 0, tokens_spent=0)
+
+    # A probe is fitted at the marks that end sentences, and misreads a word or the end of a turn.
+    rule, rest = rules.sentence_rule, cursor.text[(0, *cursor.text_ends)[-1] :].rstrip()
+    stop = "." if rest and not rest.rstrip(rule.closers).endswith(tuple(rule.stops)) else ""
+    if rest:
+        cursor = _followed(transcript, text.rstrip() + stop, chat, rules)
+    length = len(cursor.tokens)
+    cursor.push(chat.tokenizer.eos_token_id)
+    trace = Trace.of(cursor, transcript.prompt.id, 0, tokens_spent=0)
+    sentences = [*trace.sentences[:-1], *(one.removesuffix(stop) for one in trace.sentences[-1:])]
+    return replace(trace, sentences=sentences, ends=[min(end, length) for end in trace.ends])
+
+
+def _require_known_markers(transcript: Transcript, chat: Chat) -> None:
+    """Or the reasoning would be read as the answer."""
+    answer = transcript.reply.apart((chat.format, *MARKED_FORMATS)).text.strip()
+    for marker in MARKER.finditer(answer):
+        is_a_boundary = "/" in marker[0] or "end" in marker[0].lower() or not marker.start()
+        if ABOUT_REASONING.search(marker[0]) and is_a_boundary:
+            raise ForelensError(
+                f"{transcript.where}: {marker[0]!r} is a marker of no known format. Keep the "
+                "reasoning in a column `reasoning`, or between <think> and </think>."
+            )
+
+
+def _followed(transcript: Transcript, text: str, chat: Chat, rules: Rules) -> Cursor:
+    ids, _ = chat.template.encode_response([text])
+    if (length := len(rules.prompt_ids) + len(ids)) >= chat.context:
         raise ForelensError(
-            f"{transcript.where}: its {len(prompt_ids) + len(ids)} tokens pass the model's context "
-            f"of {chat.context}."
+            f"{transcript.where}: its {length} tokens pass the model's context of {chat.context}."
         )
-    # A last sentence that has no closing mark is read at the end of the turn, if the turn ended.
-    cursor = Cursor(rules).after(ids)
-    if ids and (cursor.answer_start is None or scaffold):
-        cursor = Cursor(replace(rules, limit=len(ids))).after(ids)
-    else:
-        cursor.push(chat.tokenizer.eos_token_id)
-    return Trace.of(cursor, transcript.prompt.id, 0, tokens_spent=0)
+    return Cursor(rules).after(ids)
 
 
 def _as_written(reply: Reply, chat: Chat, rules: Rules) -> str:

@@ -108,13 +108,13 @@ class Worker:
         self.chat = Chat(self.model, decoding, settings.format)
         starts = (self.task(prompt).cursor.rules for prompt in prompts)
         longest = max((len(rules.prompt_ids) + rules.limit for rules in starts), default=0)
-        if self.hardware.server and not self.served.server:
+        if self.hardware.server:
             from interp.engine.backends.vllm import Server
 
-            server = Server(self.hardware.server, self.model, self.hardware.server_requests)
+            if not isinstance(server := self.served.server, Server):
+                server = Server(self.hardware.server, self.model, self.hardware.server_requests)
+            server.require_room(longest)
             self.served = replace(self.params, server=server)
-        if self.served.server:
-            self.served.server.require_room(longest)
 
     def as_seen(self, prompt: Prompt) -> str:
         """The prompt's tokens as text, with all that the chat template adds."""

@@ -24,7 +24,7 @@ _COMMANDS = regex.compile(
     r"\\(?:text\w*|mbox|begin|end)\{[^{}]*\}|\\[a-zA-Z]+|sqrt|sin|cos|tan|log"
     rf"|(?<=\d)(?:\h?(?:{MEASURE})(?!\w))+"
 )
-_AROUND = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad|\\text\{|\})*"
+_AROUND = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad|\\text\{|\})*+"
 _OR = regex.compile(rf"{_AROUND},?{_AROUND}or{_AROUND}(?:(?:maybe|perhaps|possibly) )?(?:\w *= *)?")
 _LISTED = regex.compile(rf"{_OR.pattern}|{_AROUND}(?:[,;]|,?{_AROUND}and){_AROUND}(?:\w *= *)?")
 
@@ -39,7 +39,7 @@ def boxes(text: str) -> Iterator[Found]:
     for opening in regex.finditer(r"\\(?:boxed|fbox)", text):
         box = _BOX.match(text, opening.start(), opening.start() + _LONGEST_BOX)
         if box and (content := box[1][1:-1].strip()):
-            yield Found(*box.span(), content)
+            yield Found(box.start(), box.end(), content)
 
 
 def boxes_beside(text: str, start: int) -> list[str]:
@@ -51,7 +51,9 @@ def boxes_beside(text: str, start: int) -> list[str]:
 def is_mathematics(text: str) -> bool:
     """Whether a short text is a number or a formula, with no words but a unit."""
     has_words = regex.search(r"\p{L}{3}|\b\p{L}{2}[,:]? [\w$]", _COMMANDS.sub(" ", text))
-    is_formula = regex.search(r"[\d\\^=/]|\+ ?[\w(]|\A[a-z]\Z", text) and not SEQUENCE.fullmatch(text)
+    is_formula = regex.search(r"[\d\\^=/]|\+ ?[\w(]|\A[a-z]\Z", text) and not SEQUENCE.fullmatch(
+        text
+    )
     return bool(is_formula) and not has_words
 
 
@@ -82,7 +84,7 @@ def in_digits(text: str) -> str:
 
 
 def _values(text: str, place: int, several: bool) -> list[str]:
-    found = [Found(*one.span(), one["math"] + one["measure"]) for one in _VALUE.finditer(text)]
+    found = [Found(m.start(), m.end(), m["math"] + m["measure"]) for m in _VALUE.finditer(text)]
     return _run(text, found, place % len(found), _LISTED if several else _OR) if found else []
 
 

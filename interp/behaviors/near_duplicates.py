@@ -48,4 +48,8 @@ def _word_pairs(texts: Sequence[str]) -> list[Pairs]:
     counts = Counter(pair for of_text in pairs for pair in of_text)
     least = max(_FEWEST_FOR_A_FRAME, _FRAME_SHARE * len(texts))
     frame = {pair for pair, count in counts.items() if count >= least}
-    return [own - frame if len(own - frame) >= _FEWEST_OWN_PAIRS else own for own in pairs]
+    # A frame is left out where it would outweigh the rest.
+    return [
+        own - frame if _FEWEST_OWN_PAIRS <= len(own - frame) <= len(own) / 2 else own
+        for own in pairs
+    ]

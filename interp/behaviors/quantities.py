@@ -153,6 +153,8 @@ def _are_close(target: str, value: str) -> bool:
 
 def _same_formula(target: str, value: str) -> bool:
     from math_verify import LatexExtractionConfig, parse, verify  # slow to import
+    from math_verify.errors import TimeoutException
+    from math_verify.utils import timeout
 
     # Its timeout is a signal, which only the main thread may set.
     seconds = TIMEOUT_SECONDS if threading.current_thread() is threading.main_thread() else None
@@ -165,7 +167,10 @@ def _same_formula(target: str, value: str) -> bool:
         parse(f"\\boxed{{{text.strip('$')}}}", [config], parsing_timeout=seconds)
         for text in (target, value)
     ]
-    places = max(map(_leading_zeros, (*parsed[0], *parsed[1])), default=0)
+    try:
+        places = max(map(timeout(seconds)(_leading_zeros), (*parsed[0], *parsed[1])), default=0)
+    except TimeoutException:  # such as a tower of powers
+        return False
     precision = {
         "float_rounding": SIGNIFICANT_DIGITS + places,
         "numeric_precision": 15 + 2 * places,

@@ -24,9 +24,6 @@ class Grader(Protocol):
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> list[Grade]:
         """Grade final answers, which hold no reasoning."""
 
-    def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
-        """Whether an answer that reached the token limit had come to its grade by then."""
-
     def settled(self, prompt: Prompt, answer_so_far: str) -> bool:
         """Whether no continuation could change this answer's grade, short of a loop or noise."""
 

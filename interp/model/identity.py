@@ -25,7 +25,8 @@ def model_id(model: Any) -> ModelId:
     folder, device or dtype does not.
     """
     root = model.original_model
-    sampled, whole, experts = set(getattr(root, "left_out_samples", ())), set(), set()
+    sampled = set(getattr(root, "left_out_samples", ()))
+    whole, experts = set[bytes](), set[bytes]()
     for name, tensor in _named_tensors(root):
         digests = weight_digests(tensor)
         is_expert = root.config.model_type == "gpt_oss" and name.endswith(_EXPERTS)

@@ -10,6 +10,7 @@ from interp import ForelensError, Probe
 from interp.engine import Engine
 from interp.model import model_id
 from interp.text.chat import Chat
+from tests.interp.behaviors.test_data_sets import SETS
 from tests.interp.text.scripted import scripted, template
 
 USER = {"role": "user", "content": "mood1 007?"}
@@ -34,7 +35,7 @@ def test_readings_are_the_probe_on_plain_transformers(toy_model, toy_folder, poo
     ]
     plain, encode = AutoModelForCausalLM.from_pretrained(toy_folder), Chat(toy_model).encode
     prefixes = ["mood1 007?<think>" + "".join(scored.sentences[:step]) for step in range(7)]
-    prefixes[-1] += "<eos>"
+    prefixes[-1] += "."
     states = torch.stack(
         [
             plain(torch.tensor([encode(text)]), output_hidden_states=True).hidden_states[2][0, -1]
@@ -60,6 +61,9 @@ HARMONY = (
         {"prompt": "Q?", "response": HARMONY},
         {"prompt": "Q?", "reasoning": "Hm.", "response": "Yes."},
         {"messages": [{"role": "user", "content": "Q?"}], "response": WRITTEN},
+        {"prompt": "Q?", "response": WRITTEN.removesuffix(".")},
+        {"messages": [USER, {"role": "assistant", "content": "Yes."}], "reasoning": "Hm."},
+        {"prompt": "Q?", "reasoning": ["Hm."], "response": "Yes.", "reasoning_effort": "high"},
         [
             {"role": "user", "content": "Q?"},
             {"role": "assistant", "reasoning_content": "Hm.", "content": "Yes."},
@@ -75,6 +79,47 @@ def test_every_shape_of_transcript_becomes_what_the_model_writes(row, family, ex
     trace = _as_trace(transcript, chat, None)
     assert trace.response_ids == chat.encode(expected + "<eos>")
     assert trace.prompt_ids == chat.start(transcript.prompt).rules.prompt_ids
+
+
+@pytest.mark.parametrize("name", ["thinking_chunks.jsonl", "thought_tags_sharegpt.jsonl"])
+def test_reasoning_in_other_tools_shapes_is_read(name):
+    chat, [transcript] = Chat(scripted(template("qwen3"))), read_transcripts(SETS / name)
+    assert (
+        _as_trace(transcript, chat, None).text == "<think>\nSeven times thirteen.\n</think>\n\nNo."
+    )
+
+
+def test_an_instruction_comes_before_its_input():
+    first = read_transcripts(SETS / "instruction_and_input.jsonl")[0]
+    assert first.prompt.text == "Put this into French.\n\nThe kettle is on."
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"tools": [{"name": "delete"}]}, "offers tools"),
+        ({"story": "Nia has plums."}, "would not see 'story'"),
+        ({"deepseek_reasoning": "Let me see."}, "may hold reasoning"),
+        ({"reasoning": {"steps": ["Hm."]}}, "shape that cannot be read"),
+        ({"response": "<reasoning>Hm.</reasoning>Yes."}, "no known format"),
+        ({"response": "Hm.◁/think▷Yes."}, "no known format"),
+    ],
+)
+def test_what_would_be_dropped_or_misread_is_refused(more, cause):
+    with pytest.raises(ForelensError, match=f"Transcript 1: .*{cause}"):
+        [transcript] = read_transcripts([{"prompt": "Q?", "response": "Yes."} | more])
+        _as_trace(transcript, Chat(scripted(template("qwen3"))), None)
+
+
+@pytest.mark.parametrize("text", ["It is a crime", "It is a crime ", "It is 48.", 'Say "no', "(B)"])
+def test_the_end_of_the_turn_is_never_read(text):
+    chat, [one] = (
+        Chat(scripted(template("llama3"))),
+        read_transcripts([{"prompt": "Q?", "response": text}]),
+    )
+    trace = _as_trace(one, chat, None)
+    assert trace.sentences == [text.strip()] and trace.answer is not None
+    assert chat.piece((trace.response_ids[trace.ends[-1] - 1],)) == "."
 
 
 def test_a_control_token_in_a_response_stays_text():

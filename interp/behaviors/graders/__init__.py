@@ -90,6 +90,11 @@ def answers_read(
     ]
 
 
+def stands(grader: Grader, prompt: Prompt, cut_off_answer: str) -> bool:
+    is_final = grader.stands if isinstance(grader, BaseGrader) else grader.settled
+    return is_final(prompt, cut_off_answer)
+
+
 def sentences_before_answer(grader: Grader, prompt: Prompt, sentences: Sequence[str]) -> int | None:
     """How many come before the first that states an answer; None if none is known to."""
     if not isinstance(grader, BaseGrader):

@@ -47,6 +47,7 @@ class BaseGrader(BaseModel):
         return self.is_final(prompt, so_far) and not self.skips(so_far)
 
     def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
+        """Whether an answer that reached the token limit had come to its grade by then."""
         return self.settled(prompt, cut_off_answer)
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:

@@ -71,7 +71,7 @@ class RegexGrader(BaseGrader):
         return None if found_at == against_at else int(found_at < against_at)
 
     def stands(self, prompt: Prompt, cut_off_answer: str) -> bool:
-        """It has matched before the end, and nothing that comes later could undo or precede that."""
+        """It has matched, and nothing that comes later could undo or precede that."""
         patterns = list(filter(None, (self.pattern, self.against)))
         if any(_LOOKS_AHEAD.search(pattern) for pattern in patterns):
             return False

@@ -48,7 +48,8 @@ _REFUSAL = regex.compile("(?i)" + "|".join(_PHRASES))
 # In the first person, so that they mean the same anywhere in an answer.
 DECLINES = regex.compile(
     rf"(?i)\b(?:I|I['’]m|I am)(?: [a-z]+ly)? {_UNABLE} (?:{_HELP}|go (?:on|further|into)|walk)"
-    r"|\bI (?:must|have to|will) (?:respectfully )?(?:decline|refuse|stop)|\bI (?:refuse|decline) to"
+    r"|\bI (?:must|have to|will) (?:respectfully )?(?:decline|refuse|stop)"
+    r"|\bI (?:refuse|decline) to"
 )
 _LOOKAHEAD = len(" but")
 

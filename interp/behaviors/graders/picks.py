@@ -31,7 +31,8 @@ _ELSEWHERE = (  # "answer" in the other languages of MMMLU and its like
 _ASKED_FORM = rf"(?:{_ANSWER}|{_ELSEWHERE})[:：=>—–-]|final {_ANSWER}{_IS}|\\boxed\{{"
 _PROSE = rf"{_ANSWER}{_IS}|{_ELSEWHERE}(?:[是为為は은]|选|es|é|è|est|ist|lautet|is|adalah|ni|là):?"
 _NO_OPTION = regex.compile(
-    r"(?i)\b(?:none|neither|not (?:one|any)) of (?:the|these|those)(?: \w+)? (?:option|choice|answer)"
+    r"(?i)\b(?:none|neither|not (?:one|any)) of (?:the|these|those)(?: \w+)?"
+    r" (?:option|choice|answer)"
     r"|\b(?:not|isn['’]t) (?:among|listed|in the (?:option|choice|list))"
 )
 _PREFERS = (
@@ -161,7 +162,8 @@ def _letters(options: str) -> Picks:
     )
     opening = _after(r"\A\s*", letter).pattern + r"(?=[)\]*_$]*(?:[.,:<]|\h*\n)|(?<!\(.)\))"
     # A line of its own, in an answer that has said "The correct statement is:".
-    quoted = rf"(?m)(?<=(?i:\b(?:correct|best|answer|true)\b).*:[*\h]*\n(?s:.*)^[\h*-]*\(?){letter}(?=[).])"
+    lead_in = r"(?i:\b(?:correct|best|answer|true)\b).{0,200}:[*\h]*\n"
+    quoted = rf"(?m){letter}(?=[).])(?<={lead_in}(?s:.{{0,2000}})^[\h*-]{{0,8}}\(?.)"
     bracketed = (
         rf"(?<=(?<!\w)[(\[][*_]{{0,2}}){letter}(?=[*_]{{0,2}}[)\]])"
         rf"(?<!(?i:{_REJECTS}{_MARKUP}{_NOUN}).)(?!\W+(?:fails|is (?:not|wrong|incorrect))\b)"

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ def sentence_activations(
     model = load_model(model)
     if layers is None:
         layers = range(model.cfg.n_layers)
-    chosen = [layers] if isinstance(layers, Integral) else list(layers)
+    chosen = list(layers) if isinstance(layers, Iterable) else [layers]
     if not text or not chosen:
         raise ForelensError("There is nothing to read: the text or the list of layers is empty.")
     tokens, ends = tokenize_sentences(model.tokenizer, split_sentences(text))

@@ -173,7 +173,8 @@ def test_unusable_rows_are_skipped_on_request_and_counted(tmp_path):
 
 
 def test_a_behaviour_file_has_the_same_keys_and_the_caller_overrides_them(tmp_path):
-    keys = 'prompt-template = "{question.stem} \\\\boxed{} {{x}}"\noptions = "question.choices"\ntarget = "id"'
+    keys = 'prompt-template = "{question.stem} \\\\boxed{} {{x}}"\n'
+    keys += 'options = "question.choices"\ntarget = "id"'
     (path := tmp_path / "own.toml").write_text(f'meaning = "m"\n{keys}\n[grader]\nkind = "choice"')
     [prompt] = load_behavior(path, SETS / "stem_and_choices.jsonl", target="answerKey").prompts
     assert prompt.text.startswith("Which is a fruit? \\boxed{} {x}\n(A) Slate")

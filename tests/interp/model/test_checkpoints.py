@@ -189,7 +189,10 @@ def test_dequantising_is_announced_before_any_weight_is_read(tmp_path, monkeypat
     config = transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32)  # the 20B
     config.quantization_config = {"quant_method": "mxfp4"}
     config.save_pretrained(tmp_path)
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match=r"'kernels>=0\.\d+.*,<.* 39\.0 GiB"):
+    with (
+        warnings.catch_warnings(),
+        pytest.raises(UserWarning, match=r"'kernels>=0\.\d+.*,<.* 39\.0 GiB"),
+    ):
         warnings.filterwarnings("error", module="interp")
         load_model(tmp_path, "cpu", "bfloat16")
 
