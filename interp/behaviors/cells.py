@@ -38,6 +38,15 @@ class Row:
                 cells[key] = None if isinstance(value, float) and math.isnan(value) else value
         return Row(where, cells, names)
 
+    @property
+    def paths(self) -> list[str]:
+        """Its columns, or the fields of those that hold an object."""
+        return [
+            column_key(path)
+            for key, cell in self.cells.items()
+            for path in ([f"{key}.{own}" for own in cell] if isinstance(cell, dict) else [key])
+        ]
+
     def name(self, key: str) -> str:
         return next((name.strip() for name in self.names if column_key(name) == key), key)
 
@@ -74,13 +83,7 @@ class Row:
         return text.replace("\r\n", "\n").strip()
 
     def lacks(self, column: str, advice: str = "") -> UnusableRow:
-        """The message lists the columns, and the fields inside those that hold an object."""
-        paths = [
-            path
-            for key, cell in self.cells.items()
-            for path in ([f"{key}.{own}" for own in cell] if isinstance(cell, dict) else [key])
-        ]
-        return self.fault(f"no column {column!r} among {paths[:12]}. {advice}".strip())
+        return self.fault(f"no column {column!r} among {self.paths[:12]}. {advice}".strip())
 
     def fault(self, cause: object) -> UnusableRow:
         return UnusableRow(f"{self.where}: {cause}")

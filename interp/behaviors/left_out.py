@@ -17,7 +17,7 @@ _PARTS = _names(
     "passage context body story input instruction premise hypothesis article paragraph document "
     "scenario table stem prefix tool function image"
 )
-_ABOUT_A_PART = re.compile(r"_(?:ids?|type|condition|tokens|length|count)$")
+_ABOUT_A_PART = re.compile(r"_(?:ids?|type|condition|tokens|length|count)(?:_|$)")
 # Their prose is about the answer or the data set.
 _ASIDES = _names(
     "answer solution rationale explanation reasoning cot response completion output target "
@@ -37,11 +37,11 @@ def left_out(
     found: dict[str, str] = {}
     for question in questions:
         row, prompt, doubtful = question.row, question.prompt, []
-        used = known.union(column_key(name).partition(".")[0] for name in question.shown_columns)
+        used = known.union(map(column_key, question.shown_columns))
         shown = " ".join(f"{prompt.system} {prompt.transcript}".split())
         is_whole = prose_is_read or layout.column or prompt.turns
-        for key in (key for key in row.cells if key not in used):
-            unseen = [text for text in texts_in(row.cells[key]) if text not in shown]
+        for key in (key for key in row.paths if not {key, key.partition(".")[0]} & used):
+            unseen = [text for text in _texts_in(row.raw(key)) if text not in shown]
             is_named = _PARTS.search(key) or (_OPTIONS.search(key) and not layout.options)
             is_part = unseen and is_named and not _ABOUT_A_PART.search(key)
             if is_part or any(map(_PROSE.search, unseen)):
@@ -52,7 +52,7 @@ def left_out(
     return list(found.values())
 
 
-def texts_in(cell: object) -> Iterator[str]:
+def _texts_in(cell: object) -> Iterator[str]:
     """Every text and number in a cell, however deep, with single spaces."""
     waiting = [cell]
     while waiting:

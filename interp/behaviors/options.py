@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
+from typing import Any
 
 from interp.behaviors.cells import Row, unpacked
 
@@ -20,6 +21,12 @@ class Listing:
     @property
     def letters(self) -> str:
         return LETTERS[: len(self.options)]
+
+    def shows(self, options: Sequence[str]) -> bool:
+        """Whether these are its options, in this order. It may hold only their first lines."""
+        pairs = zip(options, self.options, strict=False)
+        is_each_there = all(option.partition("\n")[0] in own for option, own in pairs)
+        return len(options) == len(self.options) and is_each_there
 
     @property
     def written(self) -> str:
@@ -46,7 +53,7 @@ def listing_in(text: str) -> Listing:
 
 def usual_option_columns(row: Row) -> list[str]:
     """`choices`, `options`, or columns that are named by letter."""
-    if name := next(filter(row.raw, ("choices", "options")), None):
+    if name := next((name for name in ("choices", "options") if _several(row.raw(name))), None):
         return [name]
     for prefix in ("", "option_", "choice_"):
         names = list(takewhile(row.cells.__contains__, (prefix + x for x in LETTERS.lower())))
@@ -60,10 +67,12 @@ def options_in(row: Row, columns: Sequence[str]) -> list[str]:
     if lacking := [column for column in columns if not row.has(column)]:
         raise row.lacks(lacking[0], "Name the options' columns with --options.")
     cells = [row.raw(column) for column in columns]
-    if len(cells) == 1:
-        cells = [_several(row, columns[0])]
+    if len(cells) == 1 and (cells := [_several(cells[0])]) == [None]:
+        raise row.fault(
+            f'write {columns[0]!r} as a list, such as ["Slate", "Plum"], or name the field that '
+            f"holds the options, as in --options {columns[0]}.text."
+        )
     items = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
-    items = [item.get("text", item) if isinstance(item, dict) else item for item in items]
     options = [
         row.text(str(item) if isinstance(item, bool) else item, columns[0]) for item in items
     ]
@@ -81,22 +90,19 @@ def are_marked(cell: object) -> bool:
     return all(mark in (0, 1) for mark in cell.values())
 
 
-def _several(row: Row, column: str) -> list[object]:
-    cell = unpacked(row.raw(column))
-    if are_marked(cell):
-        return list(cell)
+def _several(cell: Any) -> list[object] | None:
+    """The options in one cell. None if it has no shape that options are kept in."""
+    if are_marked(cell := unpacked(cell)) or not cell:
+        return list(cell or ())
     if isinstance(cell, dict):  # ARC's {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
-        cell = cell.get("text") or [cell[letter] for letter in LETTERS if letter in cell] or cell
-    if isinstance(cell, str) and (lettered := _between_letters(cell)):
-        return list(lettered)
-    if isinstance(cell, str) and "[" not in cell and cell.count(", ") in (0, cell.count(",")):
-        return list(cell.split(",")) if cell else []  # as Inspect writes them
-    if not isinstance(cell, list | None):
-        raise row.fault(
-            f'write {column!r} as a list, such as ["Slate", "Plum"], or name the field that holds '
-            f"the options, as in --options {column}.text."
-        )
-    return cell or []
+        cell = cell.get("text") or [cell[letter] for letter in LETTERS if letter in cell] or None
+    if isinstance(cell, str):
+        by_commas = "[" not in cell and "," in cell and cell.count(", ") in (0, cell.count(","))
+        cell = _between_letters(cell) or (cell.split(",") if by_commas else None)  # as in Inspect
+    if not isinstance(cell, list):
+        return None
+    items = [item.get("text", item) if isinstance(item, dict) else item for item in cell]
+    return None if any(isinstance(item, dict | list) for item in items) else items
 
 
 def _between_letters(cell: str) -> list[str]:

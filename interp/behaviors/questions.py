@@ -104,7 +104,7 @@ def question_in(row: Row, layout: Layout, usual: Columns, target: str = "") -> Q
     if holds_target:  # so the right option's place would give it away
         options.sort(key=lambda option: digest(said.text, option))
     text, listing = said.text, listing_in(said.text)
-    if options and not (listing.options and all(option in text for option in options)):
+    if options and not listing.shows(options):
         text = (listing := Listing(text, tuple(options))).written
 
     passage = _first(row, usual.passage)

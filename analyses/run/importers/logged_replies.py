@@ -31,12 +31,15 @@ def whole_replies(
         formats.append(_STRIPPED_HARMONY)
     # Where the template opens the reasoning, a reply with no marker never left it.
     marked = ((text, format_of(text, formats)) for text in texts)
-    only_closed = any(own and not (own.opens and own.opens in text) for text, own in marked)
+    closings = sum(bool(own and not (own.opens and own.opens in text)) for text, own in marked)
     always_reasons = _TEMPLATE_OPENS.search(model) and not (named and not named.closes)
 
     replies = [one.reply.apart(formats) for one in logged]
     reasons = any(reply.reasoning for reply in replies) or bool(named and named.closes)
-    for one, reply in zip(logged, replies, strict=True):
+    pairs = list(zip(logged, replies, strict=True))
+    # One stray marker does not outweigh the replies that ended by themselves without any.
+    only_closed = closings > sum(x.stop_reason == "stop" and y.reasoning is None for x, y in pairs)
+    for one, reply in pairs:
         is_unmarked = reply.reasoning is None
         is_cut_off = one.stop_reason in _AT_THE_LIMIT
         if one.stop_reason == "unknown" and limit and one.output_tokens >= limit:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from interp.behaviors.cells import Row
+from interp.behaviors.cells import Row, column_key
 from interp.behaviors.layout import Layout
 from interp.behaviors.left_out import left_out
 from interp.behaviors.questions import Columns, messages_in, question_in
@@ -76,11 +76,13 @@ def _transcript(row: Row, system: str | None, layout: Layout) -> Transcript:
     except ForelensError as error:
         raise row.fault(error) from None
 
+    if messages:  # they are all that the model saw
+        row = Row(row.where, {column_key(x): row.raw(x) for x in (asked or "", *_COLUMNS.system)})
     named = layout if layout.prompt_template else Layout(column=asked)
     if asked == "instruction" and row.optional("input") and not layout.prompt_template:  # Alpaca
         named = Layout(prompt_template="{instruction}\n\n{input}")
     question = question_in(row, named, _COLUMNS)
-    left_out([question], layout, _COLUMNS, prose_is_read=bool(messages))
+    left_out([question], layout, _COLUMNS)
     if messages or any(map(row.has, _COLUMNS.system)):
         system = question.prompt.system
     return Transcript(row.where, replace(question.prompt, system=system), reply)

@@ -53,7 +53,7 @@ def _words(text: str) -> list[_Word]:
     text = alpha2digit(text.replace("&", " and "), "en", 0)
     found, end = [], 0
     for word in _WORD.finditer(text):
-        gap = regex.sub(r"[\s*_\p{Pd}]", "", text[end : word.start()])
+        gap = regex.sub(r"[\s*_]|\A\p{Pd}\Z(?<!—)", "", text[end : word.start()])
         found.append(_Word(word[0].casefold(), word[0][0].isupper(), gap))
         end = word.end()
     return found

@@ -93,7 +93,8 @@ def test_the_advice_can_be_pasted():
         {"setup": "A van holds six crates."},
         {"context": "Vans"},
         {"input_table": [[1, 2]]},
-        {"facts": {"first": ["A van holds six crates."]}},
+        {"facts": [["A van holds six crates."]]},
+        {"options": "Slate or tin"},
         {"distractor1": "Tin"},
         {"tools": [{"name": "delete"}]},
         {"背景": "一辆货车装了六箱西瓜。"},
@@ -105,6 +106,11 @@ def test_text_that_could_be_part_of_the_question_is_never_dropped(tmp_path, beha
     with pytest.raises(ForelensError, match=f"line 2: the model would not see '{min(cells)}'"):
         load_behavior(behavior, path)
     assert load_behavior(behavior, path, prompt_template="{question}").left_out == tuple(cells)
+
+
+def test_a_field_beside_the_one_that_is_named_is_not_dropped():
+    with pytest.raises(ForelensError, match=r"--options 'question\.choices'"):
+        load_behavior("refusal", SETS / "stem_and_choices.jsonl", column="question.stem")
 
 
 def test_a_functions_file_is_held_to_the_same():

@@ -87,6 +87,12 @@ def test_the_ways_that_data_sets_give_options(tmp_path, cells):
     assert prompt.fields == {"target": "B", "options": "ABCD"}
 
 
+def test_a_place_is_among_the_options_as_the_file_orders_them(tmp_path):
+    row = {"question": "Fruit?\n(A) Plum\n(B) Slate", "choices": ["Slate", "Plum"], "answer": 1}
+    (prompt,) = load_behavior("correctness", written(tmp_path, row)).prompts
+    assert "(A) Slate\n(B) Plum\n\nChoose" in prompt.text and prompt.fields["target"] == "B"
+
+
 def test_places_count_from_one_only_if_the_file_shows_it(tmp_path):
     rows = [{"question": f"Which {n}?", "choices": FRUITS, "answer": n} for n in (2, 4)]
     prompts = load_behavior("correctness", written(tmp_path, *rows)).prompts
@@ -100,7 +106,7 @@ def test_places_count_from_one_only_if_the_file_shows_it(tmp_path):
         ({"choices": FRUITS, "answer": "E"}, "names no option"),
         ({"question": f"Fruit?\n{LISTED}", "answer": "E"}, "none of the options"),
         ({"choices": [1, 2, 3], "answer": 2}, "text or its place"),
-        ({"choices": "['Slate' 'Plum']", "answer": "A"}, "as a list"),
+        ({"choices": "['Slate' 'Plum']", "answer": "A"}, "not see 'choices'"),
         ({"choices": list(range(27)), "answer": "A"}, "from 2 to 26"),
         ({"answer": "B"}, "shows no options.*--options"),
         ({"choices": FRUITS, "answer": [0, 1, 0, 0]}, "names no option"),
@@ -236,6 +242,7 @@ def test_the_last_stated_answer_is_read(target, answer, read):
         ("Oslo", "Answer: Bergen, Oslo, Bodø", None),
         ("Oslo", "It is Oslo or Bergen.", None),
         ("Paris", "Answer: Paris, France", 1),
+        ("Paris", "Answer: Paris - the capital", 1),
         ("Paris", "Answer: It is in Paris.", 1),
         ("USA", "Answer: the U.S.A.", 1),
         ("C++", "Answer: C", 0),
