@@ -395,6 +395,7 @@ def test_a_cut_off_answer_is_graded_only_if_its_grade_was_settled(grader, answer
 def test_a_grader_stored_under_older_rules_is_rebuilt():
     assert current_spec({"kind": "verdict", "version": 1}) == spec_of(VERDICT)
     assert grader_from_spec({"kind": "refusal", "version": 1}) == PhrasesGrader()
+    assert grader_from_spec({"kind": "refusal", "version": 2}) == MeaningGrader()
 
 
 @pytest.mark.parametrize(
