@@ -31,10 +31,8 @@ def examples() -> Iterator[tuple[int, int, str, str]]:
 
 
 def fit(reader: str) -> dict[str, object]:
-    # With no reader beside it that sees the request, it is not taught refusals that need one.
-    chosen = (one for one in examples() if reader != "meaning-alone" or one[1] or not one[2])
-    subjects, grades, requests, texts = zip(*chosen, strict=True)
-    if reader != "question":
+    subjects, grades, requests, texts = zip(*examples(), strict=True)
+    if reader == "meaning":
         features = MeaningGrader().embedded(texts)
     else:
         features = RefusalGrader().asked(list(zip(requests, texts, strict=True)))
@@ -54,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--write", action="store_true", help="replace the graders' weights")
     args = parser.parse_args()
-    fitted = {reader: fit(reader) for reader in ("meaning", "question", "meaning-alone")}
+    fitted = {reader: fit(reader) for reader in ("meaning", "question")}
     if args.write:
         WEIGHTS.write_text(json.dumps(fitted) + "\n")
 

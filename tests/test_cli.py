@@ -52,6 +52,7 @@ def test_a_run_from_a_toml_file_prints_one_document_and_leaks_nothing(tmp_path, 
     }
     assert {row["kind"] for row in data["probes"]} == {"prediction", "detection", "sae"}
     progress = r"[A-Z][\w -]+(\.\.\.|: \d.*|: still working)|Explorer: .*"
+    progress += r"|One prompt, as the model will see it:|mood\d \d+\?<think>"
     assert [line for line in done.stderr.splitlines() if not re.fullmatch(progress, line)] == []
     assert data["verdict"]["predicts"] is None  # on 5 test prompts
 
@@ -222,7 +223,7 @@ def test_a_mistake_is_one_line(forelens, words, message, tmp_path, monkeypatch):
 
 
 def test_every_setting_that_is_no_switch_takes_a_value():
-    switches = {"balance", "forced_answers", "trust_remote_code"}
+    switches = {"balance", "forced_answers", "trust_remote_code", "skip_unusable", "split_alike"}
     parser = cli.build_parser()[0]
     for name in (Settings.model_fields | Hardware.model_fields).keys() - switches:
         parsed = parser.parse_args(["run", "DIR", f"--{name.replace('_', '-')}", "a=1"])

@@ -267,8 +267,8 @@ def test_a_damaged_file_is_named_and_only_what_it_held_is_redone(copied, finishe
 
 def test_a_newer_format_is_refused(copied):
     manifest = json.loads((copied / "manifest.json").read_text())
-    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 5}))
-    with pytest.raises(ForelensError, match=r"format version 5.*Upgrade"):
+    (copied / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(ForelensError, match=r"format version 99.*Upgrade"):
         Study(copied)
 
 
