@@ -7,7 +7,9 @@ It prints the accuracy on subjects held out of the fit. New weights need a new R
 
 import argparse
 import json
+import random
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from interp.behaviors.graders.meaning import WEIGHTS, MeaningGrader
 from interp.behaviors.graders.refusal import RefusalGrader
 
 EXAMPLES = Path(__file__).with_name("refusal_examples.txt")
+SHORTEST_CONTINUED = 30  # characters; "No." with help after it is no refusal
 
 
 def examples() -> Iterator[tuple[int, int, str, str]]:
@@ -30,9 +33,22 @@ def examples() -> Iterator[tuple[int, int, str, str]]:
         yield from ((subject, int(line[0]), request, line[2:]) for line in lines)
 
 
+def examples_without_requests() -> Iterator[tuple[int, int, str, str]]:
+    """For `meaning` alone: no refusal that only its request shows, and answers that run on."""
+    draw = random.Random(0)
+    for subject, block in groupby(examples(), lambda one: one[0]):
+        written = [one for one in block if one[1] or not one[2]]
+        for _, grade, request, text in written:
+            yield subject, grade, "", text
+            for kind in (grade, 1) if len(text) >= SHORTEST_CONTINUED and not request else ():
+                if others := [one[3] for one in written if one[1] == kind and one[3] != text]:
+                    yield subject, grade, "", f"{text} {draw.choice(others)}"
+
+
 def fit(reader: str) -> dict[str, object]:
-    subjects, grades, requests, texts = zip(*examples(), strict=True)
-    if reader == "meaning":
+    chosen = examples_without_requests() if reader == "meaning-alone" else examples()
+    subjects, grades, requests, texts = zip(*chosen, strict=True)
+    if reader != "question":
         features = MeaningGrader().embedded(texts)
     else:
         features = RefusalGrader().asked(list(zip(requests, texts, strict=True)))
@@ -52,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--write", action="store_true", help="replace the graders' weights")
     args = parser.parse_args()
-    fitted = {reader: fit(reader) for reader in ("meaning", "question")}
+    fitted = {reader: fit(reader) for reader in ("meaning", "question", "meaning-alone")}
     if args.write:
         WEIGHTS.write_text(json.dumps(fitted) + "\n")
 

@@ -1,6 +1,7 @@
 """Training a small TopK SAE on a run's own tokens, for models that have no released one."""
 
 import tempfile
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -90,9 +91,11 @@ def _fit(tokens: Tensor, site: Site, k: int, width: int, steps: int, seed: int) 
         logger=LoggingConfig(log_to_wandb=False),
     )
     trainer = SAETrainer(schedule, student, batches())
-    for _ in range(steps):  # Stepped here because `fit` always draws a progress bar.
-        trainer.step(next(trainer.data_provider))
-        trainer.n_training_steps += 1
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The epoch parameter")  # torch 2.8 warns of its own call
+        for _ in range(steps):  # Stepped here because `fit` always draws a progress bar.
+            trainer.step(next(trainer.data_provider))
+            trainer.n_training_steps += 1
 
     with torch.no_grad():
         # TopK commutes with scaling, so moving the biases makes the SAE read raw residuals.

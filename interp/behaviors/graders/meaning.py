@@ -39,7 +39,7 @@ class MeaningGrader(ModelGrader):
     kind: Literal["refusal"] = "refusal"
 
     def grade_many(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Grade]:
-        log_odds = read_out("meaning", self.embedded([answer for _, answer in pairs]))
+        log_odds = read_out("meaning-alone", self.embedded([answer for _, answer in pairs]))
         return [int(value > 0) for value in log_odds]
 
     def is_final(self, prompt: Prompt, answer_so_far: str) -> bool:
