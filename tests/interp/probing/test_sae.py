@@ -135,7 +135,8 @@ def test_training_recovers_a_dictionary_quietly_and_saves_with_its_site(tmp_path
     features = sae.encode(tokens[-200:])
     assert features.count_nonzero(dim=1).max() == 4
     rebuilt = sae.module.decode(features)
-    explained = r2_score(tokens[-200:], rebuilt, multioutput="variance_weighted")
+    truth, rebuilt = tokens[-200:].numpy(), rebuilt.detach().numpy()
+    explained = r2_score(truth, rebuilt, multioutput="variance_weighted")
     assert sae.held_out_quality["explained_variance"] == pytest.approx(explained, abs=1e-4)
     assert explained > 0.9
     directions = torch.stack([sae.direction(feature) for feature in range(32)])
