@@ -93,7 +93,8 @@ class Commands:
         study.probe()
         if transfer is None:
             return self._results(study.report(), "probe")
-        scores = study.transfer(self._study(transfer, study.work.crew.hardware.model_dump()))
+        hardware = study.work.crew.hardware.model_dump(exclude={"judge_url"})  # this run's own
+        scores = study.transfer(self._study(transfer, hardware))
         self._results(
             study.report(), "probe", transfer=json.loads(scores.to_json(orient="records"))
         )

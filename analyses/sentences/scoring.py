@@ -104,13 +104,13 @@ def _as_trace(transcript: Transcript, chat: Chat, scaffold: Scaffold | None) -> 
 
 def _require_known_markers(transcript: Transcript, chat: Chat) -> None:
     """Or the reasoning would be read as the answer."""
-    answer = transcript.reply.apart((chat.format, *MARKED_FORMATS)).text.strip()
-    for marker in MARKER.finditer(answer):
+    reply = transcript.reply.apart((chat.format, *MARKED_FORMATS))
+    for marker in MARKER.finditer(reply.text.strip() if reply.reasoning is None else ""):
         is_a_boundary = "/" in marker[0] or "end" in marker[0].lower() or not marker.start()
         if ABOUT_REASONING.search(marker[0]) and is_a_boundary:
             raise ForelensError(
                 f"{transcript.where}: {marker[0]!r} is a marker of no known format. Keep the "
-                "reasoning in a column `reasoning`, or between <think> and </think>."
+                "reasoning between <think> and </think>, or in a column `reasoning`, even if empty."
             )
 
 

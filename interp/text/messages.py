@@ -17,7 +17,7 @@ _ROLES = {
     "tool": "tool",
 }
 _REASONING_BLOCKS = ("reasoning", "thinking", "redacted_thinking")
-_REASONING_KEYS = ("reasoning", "thinking", "reasoning_content")
+REASONING_KEYS = ("reasoning", "thinking", "reasoning_content")
 _ABOUT_REASONING = re.compile(
     r"(?i)think|thought|reasoning|analysis|scratch|(?<![a-z])cot(?![a-z])"
 )
@@ -41,10 +41,10 @@ def reasoning_in(message: Mapping[str, Any]) -> str | None:
     """The reasoning that a message, or a file's row, keeps apart from its text."""
     content = message.get("content")
     blocks = [one for one in content if _is_reasoning(one)] if isinstance(content, list) else []
-    found = _thoughts([*map(message.get, _REASONING_KEYS), *blocks])
+    found = _thoughts([*map(message.get, REASONING_KEYS), *blocks])
     for key, held in message.items():
         is_prose = len(str(held).split()) > 1
-        if not found and key not in _REASONING_KEYS and _ABOUT_REASONING.search(key) and is_prose:
+        if not found and key not in REASONING_KEYS and _ABOUT_REASONING.search(key) and is_prose:
             raise ForelensError(f"{key!r} may hold reasoning. Rename it 'reasoning', or remove it.")
     return "\n\n".join(dict.fromkeys(found)) if found else None
 
@@ -73,7 +73,7 @@ def _thoughts(held: object) -> list[str]:
         return [text for one in held for text in _thoughts(one)]
     if not held or held is True or _is_withheld(held):
         return []
-    keys = (*_REASONING_KEYS, "text", "content")
+    keys = (*REASONING_KEYS, "text", "content")
     if not isinstance(held, Mapping) or not held.keys() & set(keys):
         raise ForelensError("The reasoning is kept in a shape that cannot be read. Give its text.")
     return _thoughts([held.get(key) for key in keys])

@@ -62,6 +62,7 @@ HARMONY = (
         {"prompt": "Q?", "reasoning": "Hm.", "response": "Yes."},
         {"messages": [{"role": "user", "content": "Q?"}], "response": WRITTEN},
         {"prompt": "Q?", "response": WRITTEN.removesuffix(".")},
+        {"prompt": "Q?", "response": WRITTEN, "judge_reasoning": "It is right, I think."},
         {"messages": [USER, {"role": "assistant", "content": "Yes."}], "reasoning": "Hm."},
         {"prompt": "Q?", "reasoning": ["Hm."], "response": "Yes.", "reasoning_effort": "high"},
         [

@@ -12,7 +12,7 @@ from interp.behaviors.questions import Columns, messages_in, question_in
 from interp.behaviors.rows import read_rows
 from interp.behaviors.tables import NoSuchColumn
 from interp.errors import ForelensError
-from interp.text.messages import is_redacted, reasoning_in
+from interp.text.messages import REASONING_KEYS, is_redacted, reasoning_in
 from interp.text.prompt import Prompt
 from interp.text.replies import Reply, read_exchange
 
@@ -21,7 +21,7 @@ Transcripts = str | Path | Iterable[Mapping[str, Any] | list[Mapping[str, Any]]]
 _CONVERSATIONS = ("messages", "conversation", "conversations")
 _PROMPT_COLUMNS = (*_CONVERSATIONS, "prompt", "question", "instruction", "input")
 _RESPONSE_COLUMNS = ("response", "completion", "output")
-_COLUMNS = Columns(beside=(*_RESPONSE_COLUMNS, "reasoning", "reasoning_content", "thinking"))
+_COLUMNS = Columns(beside=(*_RESPONSE_COLUMNS, *REASONING_KEYS))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ def _transcript(row: Row, system: str | None, layout: Layout) -> Transcript:
             if messages and is_redacted(messages[-1]):
                 raise ForelensError("its reasoning is redacted.")
             row = replace(row, cells={**row.cells, asked or "": prompt.messages})
-        reply = replace(reply, reasoning=reply.reasoning or reasoning_in(row.cells))
+        if reply.apart().reasoning is None or any(map(row.raw, REASONING_KEYS)):
+            reply = replace(reply, reasoning=reply.reasoning or reasoning_in(row.cells))
         f"{reply.reasoning}{reply.text}".encode()
     except UnicodeEncodeError:
         raise row.fault("the text holds half of a Unicode character.") from None
