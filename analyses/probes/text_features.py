@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
 from analyses.probes.trial import Trial
-from interp.behaviors.graders.with_model import batches, loading
+from interp.behaviors.graders.with_model import SMALL_MODEL, batches, loading
 from interp.errors import ForelensError
 from interp.model import default_device
 from interp.pools import pool_rows
@@ -143,5 +143,5 @@ def _encoder() -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
     with loading(ENCODER, role="sentence encoder"):
-        model = AutoModel.from_pretrained(ENCODER, use_safetensors=True, dtype=torch.float32)
+        model = AutoModel.from_pretrained(ENCODER, **SMALL_MODEL)
         return AutoTokenizer.from_pretrained(ENCODER), model

@@ -12,6 +12,9 @@ from interp.behaviors.types import Grade
 from interp.errors import ForelensError
 from interp.text.prompt import Prompt, Scaffold
 
+# Unless told not to, transformers may fetch kernels from the hub and run them.
+SMALL_MODEL = {"use_safetensors": True, "use_kernels": False, "dtype": "float32"}
+
 # Kept apart from the graders, which stay small to pickle. None until the first answer needs it.
 _HELD: dict["ModelGrader", tuple[Any, Any] | None] = {}
 
@@ -29,11 +32,10 @@ class ModelGrader(BaseGrader):
         """On the CPU unless a device is named, which leaves a GPU's memory to sampling."""
         from transformers.utils import logging
 
-        how = {"use_safetensors": True, "use_kernels": False, "dtype": "float32"}
         verbosity = logging.get_verbosity()
         logging.set_verbosity_error()  # it would report the output head, which is not needed
         try:
-            return auto_class.from_pretrained(name, **how).to(self._device or "cpu")
+            return auto_class.from_pretrained(name, **SMALL_MODEL).to(self._device or "cpu")
         finally:
             logging.set_verbosity(verbosity)
 
