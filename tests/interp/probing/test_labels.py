@@ -67,7 +67,8 @@ def test_forced_labels_are_the_lambda_return_of_the_calibrated_answers():
     found = label_rows(rows, "forced", carry)["label"]
     assert found[:4].tolist() == pytest.approx(expected)
     assert found[7] == 0
-    assert label_rows(rows[::-1], "forced", carry)["label"].sort_index().equals(found)
+    backwards = label_rows(rows[::-1], "forced", carry)["label"]
+    assert backwards.to_dict() == pytest.approx(found.to_dict(), abs=1e-12)
 
 
 def test_without_forced_answers_the_labels_are_the_outcomes():
