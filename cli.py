@@ -12,7 +12,16 @@ from typing import Any, NoReturn
 import argcomplete
 
 from analyses.arms.table import choices as arm_choices
-from analyses.settings import LAYOUT, PRESETS, Hardware, Settings, read_options, types_in
+from analyses.settings import (
+    DRAWING,
+    LAYOUT,
+    PRESETS,
+    TABLE_OPTIONS,
+    Hardware,
+    Settings,
+    read_options,
+    types_in,
+)
 from analyses.work.quiet import silence_libraries
 from interp.errors import ForelensError, unknown
 
@@ -33,6 +42,10 @@ VERBS = {
     "features": (
         "compare SAE features with the dense probes",
         "features runs/myopia --sae-layers 12,20",
+    ),
+    "monitor": (
+        "set the probe's alarm for a rate of false alarms, and see what it catches",
+        "monitor runs/myopia --false-alarms 0.05 --on labelled.csv",
     ),
     "steer": (
         "compare FPCG with steering vectors",
@@ -59,8 +72,8 @@ VERBS = {
     ),
     "grade": ("grade a file of responses, or a run again", "grade responses.jsonl --json"),
     "import": (
-        "make a run from an Inspect log, Thought Anchors traces or published trajectories",
-        "import myopic_reward.json runs/paper --behavior myopic-reward",
+        "make a run from a table of labelled rows, an Inspect log or published traces",
+        "import labelled.csv runs/own --model Qwen/Qwen3-1.7B",
     ),
     "completion": ("print the shell's completion script", "completion bash >> ~/.bashrc"),
 }
@@ -130,8 +143,12 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     )
     verbs["compare"].add_argument("dirs", metavar="DIR", nargs="+", help="run folders")
     verbs["demo"].add_argument("dir", metavar="DIR", nargs="?", default="forelens-demo")
-    for verb in (*STAGES[1:], "show", "report", "branch", "score", "import"):
+    for verb in (*STAGES[1:], "monitor", "show", "report", "branch", "import"):
         verbs[verb].add_argument("dir", metavar="DIR", help="the run folder")
+    for verb in ("generate", "score"):
+        add = verbs[verb].add_argument
+        add("dir", metavar="DIR", help="a run folder, or a probe's file")
+        add("--model", help="the model's folder, if it is a local one from another machine")
     verbs["score"].add_argument("file", metavar="FILE", help="conversations that end in a response")
     add_settings(verbs["score"], Settings, only=["prompt_template"])
     add_settings(verbs["score"], Hardware)
@@ -158,6 +175,18 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     )
     for verb in ("show", "generate"):
         verbs[verb].add_argument("--direction", choices=("toward", "away"), help="steered this way")
+    add = verbs["monitor"].add_argument
+    add("--false-alarms", type=float, metavar="RATE", help="at most, of responses graded 0 (0.05)")
+    add("--on", metavar="FILE", help="try it on these rows, in place of the test prompts")
+    add_settings(
+        verbs["monitor"], Settings, only=["model", "train", "val", "layers", "probe_layer"]
+    )
+    add_settings(verbs["monitor"], Hardware)
+    for verb in ("import", "monitor"):
+        columns = verbs[verb].add_argument_group("a table's columns")
+        for name, about in TABLE_OPTIONS.items():
+            read = with_line_breaks if name == "prompt_template" else str
+            columns.add_argument(f"--{name.replace('_', '-')}", metavar="X", type=read, help=about)
     add = verbs["show"].add_argument
     add("--prompt", help="words in the prompt, or the start of its id")
     add("--response", type=int, metavar="N", help="the response with this number")
@@ -181,7 +210,6 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add("--rollouts", type=int, metavar="N", help="default: the run's")
     add_settings(verbs["branch"], Hardware)
     add = verbs["generate"].add_argument
-    add("dir", metavar="DIR", help="a run folder, or the file of one of its probes")
     add("prompt", metavar="PROMPT", help="the user's message, or a JSON list of messages")
     add(
         "--reasoning-only",
@@ -194,7 +222,6 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add("--adaptive", action="store_true", help="draw more only where they disagree")
     add("--rejected", action="store_true", help="show the rejected candidates")
     add("--seed", type=int, metavar="N")
-    add("--model", help="the model's folder, if it is a local one from another machine")
     add_settings(verbs["generate"], Hardware)
     add = verbs["behaviors"].add_argument
     add("behavior", metavar="B", nargs="?", default=None, help="a built-in name, or a TOML file")
@@ -202,13 +229,13 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add_settings(
         verbs["grade"], Settings, Hardware, only=["target", "judge", "judge_url", "device"]
     )
-    add_settings(verbs["import"], Settings, only=["split_alike"])
+    add_settings(verbs["import"], Settings, only=["split_alike", "target", "judge", *DRAWING])
     add = verbs["grade"].add_argument
     add("--behavior", metavar="B", help="for rows that name none; for a run, its file if it moved")
     add("--column", help="the file's column that holds the response")
     add("--format", help="the reasoning format of rows that name none")
     add = verbs["import"].add_argument
-    add("--behavior", metavar="B", help="for published trajectories, which do not name theirs")
+    add("--behavior", metavar="B", help="a built-in name or a TOML file, to grade new responses by")
     add("--scorer", metavar="NAME", help="the Inspect scorer whose scores are the grades")
     add("--format", help="the reasoning format; default: from the text")
     add("--model", help="the model that wrote them, for probing later")

@@ -1,4 +1,8 @@
 from .export import Report as Report
+from .figures.sweep import plot as plot
+from .live import score as score
+from .own_rows import monitor as monitor
+from .own_rows import sweep as sweep
 from .report.side_by_side import compare_runs as compare_runs
 from .run.importing import import_trajectories as import_trajectories
 from .run.run import Run as Run

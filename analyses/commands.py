@@ -17,6 +17,7 @@ from analyses.report.side_by_side import side_by_side
 from analyses.report.trace_views import pick_views
 from analyses.run.run import Run, holds_run
 from analyses.run.splits import SPLITS
+from analyses.settings import TABLE_OPTIONS
 from analyses.terminal import show as show_result
 from analyses.terminal.bars import Bars
 from analyses.terminal.estimate import estimate_table
@@ -110,6 +111,15 @@ class Commands:
         study.probe()
         study.features()
         self._results(study.report(), "features")
+
+    def monitor(
+        self, dir: str, false_alarms: float = 0.05, on: str | None = None, **options: Any
+    ) -> None:
+        columns = {name: options.pop(name) for name in TABLE_OPTIONS if name in options}
+        study = self._study(dir, options)
+        found = study.monitor(false_alarms, on, **columns).data
+        data = study.report().data | found
+        self._print(data, report_tables(data, "monitor"))
 
     def steer(self, dir: str, gguf: str | None = None, **options: Any) -> None:
         study = self._study(dir, options)
@@ -210,14 +220,19 @@ class Commands:
         ]
         self._print(found | {"meaning": study.meaning}, branch_summary(found, study.meaning))
 
-    def score(
-        self, dir: str, file: str, prompt_template: str | None = None, **hardware: Any
-    ) -> None:
-        study = self._study(dir, hardware)
-        found = [asdict(one) for one in study.score(file, prompt_template=prompt_template)]
-        self._print(
-            {"meaning": study.meaning, "responses": found}, scored_table(found, study.meaning)
-        )
+    def score(self, dir: str, file: str, prompt_template: str | None = None, **more: Any) -> None:
+        from analyses.live import score
+        from interp.probing.probes import Probe
+
+        if Path(dir).expanduser().is_file():
+            probe = Probe.load(Path(dir).expanduser())
+            scored = score(probe, file, prompt_template=prompt_template, progress=self.bars, **more)
+            meaning = probe.setup.meaning if probe.setup else "is graded 1"
+        else:
+            study = self._study(dir, more)
+            scored, meaning = study.score(file, prompt_template=prompt_template), study.meaning
+        found = list(map(asdict, scored))
+        self._print({"meaning": meaning, "responses": found}, scored_table(found, meaning))
 
     def behaviors(self, behavior: str | None = None, **source: Any) -> None:
         if behavior is None:

@@ -23,10 +23,11 @@ from analyses.work.backlog import Plan
 from analyses.work.jobs import Force, Job, ReadSentences, ReadTokens, Resample, Sample, Steer
 from analyses.work.lengths import expected_length, lengths_of, share_until_settled
 from analyses.work.opening import open_work
-from analyses.work.progress import Progress
 from analyses.work.trial import speeds_of, trial_responses
 from analyses.work.work import Work
+from interp.errors import ForelensError
 from interp.probing.probes import Probe
+from interp.progress import Progress
 from interp.trace import Trace
 from steering import Vector
 from steering.cost import Lengths
@@ -72,10 +73,17 @@ def estimate(folder: str | Path, progress: Progress | None = None, **options: An
     """For the whole study, whatever the folder holds already. Nothing is written to it."""
     stored: list[Trace] = []
     if holds_run(folder):
-        run = Run(folder)
+        if (run := Run(folder)).imported:
+            raise ForelensError(
+                "A dry run plans a study from its prompts, and this run is imported."
+            )
         if not options.keys() & set(Settings.names_in("samples")):
             stored = run.stored_traces(*SPLITS)[:_MOST_STORED]
         options = run.settings_with_paths.model_dump(exclude_none=True) | options
+    if options.get("positives") not in (None, "default"):
+        raise ForelensError(
+            "A dry run cannot know what --positives takes. Try a larger --responses."
+        )
     workers = options.pop("workers", None) or 1
     with tempfile.TemporaryDirectory() as scratch:
         work = open_work(scratch, progress=progress, **options)

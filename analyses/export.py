@@ -2,32 +2,23 @@
 
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from analyses.latex import latex_tables
 from analyses.report.report import ReportData
+from analyses.report.trace_views import pick_views
 from analyses.terminal.style import printable
 from interp.arguments import checked
+from interp.errors import ForelensError
 from interp.store.atomic import write_atomically
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _FORMULA_STARTS = ("=", "+", "-", "@")
-# The columns that fit on a page. The CSV files have them all.
-_LATEX_COLUMNS = {
-    "steering": (
-        "method direction setting rate low high difference ungradable cut_off perplexity tokens"
-    ),
-    "steering_sweeps": (
-        "method direction setting rate low high ungradable cut_off perplexity_ratio chosen"
-    ),
-    "hints": "style questions hinted unhinted raised raised_low raised_high mentioned cut_off",
-    "audit": "method direction predicted clean measured gap gap_low gap_high",
-    "probes": "kind target architecture layer part mae mae_low mae_high accuracy auroc",
-    "baselines": "baseline part mae mae_low mae_high accuracy auroc outcome_brier outcome_r",
-    "differences": "architecture layer part mae mae_low mae_high",
-    "geometry": "layer prediction_detection prediction_vector detection_vector",
-    "features": "layer target rank feature correlation sentences",
-}
 
 
 def to_csv(frame: pd.DataFrame) -> str:
@@ -39,14 +30,6 @@ def to_csv(frame: pd.DataFrame) -> str:
         )
 
     return frame.map(inert).to_csv(index=False, lineterminator="\n")
-
-
-def to_latex(frame: pd.DataFrame) -> str:
-    def flat(cell: Any) -> Any:
-        return printable(" ".join(cell.split())) if isinstance(cell, str) else cell
-
-    styled = frame.map(flat).style.hide().format(precision=3, na_rep="--", escape="latex")
-    return styled.format_index(escape="latex", axis=1).to_latex(hrules=True)
 
 
 class Report(ReportData):
@@ -64,19 +47,41 @@ class Report(ReportData):
         write_atomically(path, self.html().encode())
         return path
 
+    def figure(self, name: str, ax: "Axes | None" = None, **options: Any) -> "Figure":
+        """One figure, at a column's width and with no title, or on `ax`.
+
+        `trajectory` takes `prompt=` (some of its words, or the start of its id) and `response=`.
+        """
+        from matplotlib.axes import Axes
+
+        from analyses.figures import figure
+
+        if ax is not None and not isinstance(ax, Axes):
+            raise ForelensError(f"figure() takes one Axes as 'ax', not {type(ax).__name__}.")
+        if name != "trajectory":
+            return figure(self.data, name, ax, **options)
+        which = {own: options.pop(own) for own in ("prompt", "response") if own in options}
+        views = pick_views(self, count=len(self.rows) if "prompt" in which else 1, **which)
+        if len(prompts := {view["prompt"] for view in views}) > 1:
+            raise ForelensError(f"{len(prompts):,} prompts match {which['prompt']!r}, not one.")
+        return figure(self.data | {"view": views[0]}, name, ax, **options)
+
+    def latex(self) -> dict[str, str]:
+        """The tables that the terminal shows, by name."""
+        return latex_tables(self.data)
+
     @checked
     def export(self, folder: str | Path) -> list[Path]:
         """Tables as CSV and LaTeX, and figures as SVG and PDF."""
-        from analyses.figures import render
+        from analyses.figures import for_a_paper
 
-        files = {}
-        for name, frame in self.tables().items():
-            files[f"{name}.csv"] = to_csv(frame).encode("utf-8-sig")  # so that Excel reads UTF-8
-            if name in _LATEX_COLUMNS:
-                files[f"{name}.tex"] = to_latex(frame.filter(_LATEX_COLUMNS[name].split())).encode()
+        # With a byte order mark, so that Excel reads UTF-8.
+        files = {f"{n}.csv": to_csv(own).encode("utf-8-sig") for n, own in self.tables().items()}
+        files |= {f"{n}.tex": text.encode(errors="replace") for n, text in self.latex().items()}
         files["report.html"] = self.html().encode()
-        for suffix in ("svg", "pdf"):
-            files |= {f"{name}.{suffix}": data for name, data in render(self.data, suffix)}
+        views = pick_views(self) if len(self.rows) else [None]
+        for name, made in for_a_paper(self.data | {"view": views[0]}):
+            files |= {f"{name}.{suffix}": made.as_bytes(suffix) for suffix in ("svg", "pdf")}
         for name, data in files.items():
             write_atomically(Path(folder, name), data)
         return [Path(folder, name) for name in files]

@@ -88,6 +88,12 @@ class Settings(BaseModel):
     test_responses: int | None = _setting(
         None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4
     )
+    positives: int | None = _setting(
+        None, "sizes", "add responses to every prompt until so many are graded 1", ge=1, le=10**6
+    )
+    most_responses: int = _setting(
+        100, "sizes", "to each prompt, under --positives", ge=1, le=10**4
+    )
     rollouts: int = _setting(
         10, "sizes", "completions from each resampled sentence", ge=0, le=10**4
     )
@@ -277,6 +283,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # How a prompt file is read. They are also arguments of `load_behavior`.
 LAYOUT = ("column", "prompt_template", "target", "options", "skip_unusable", "split_alike")
+# How an imported run's own rollouts are drawn. They can change until it has some.
+DRAWING = ("temperature", "top_p", "top_k", "max_tokens")
+# Which column of a table of labelled rows is which.
+TABLE_OPTIONS = {
+    "label": "the column that holds the labels",
+    "positive": "the label that counts as 1; any other is then 0",
+    "response": "the column that holds the responses",
+    "group": "a column whose value keeps rows in one split",
+    "prompt_template": "the columns that make the prompt, such as '{Body} {Question}'",
+}
 
 Model = TypeVar("Model", bound=BaseModel)
 

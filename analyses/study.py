@@ -10,23 +10,27 @@ import pandas as pd
 from analyses.arms import stage as arms
 from analyses.arms.table import check_arms
 from analyses.export import Report
+from analyses.probes import monitor_stage
 from analyses.probes import stage as probing
 from analyses.report.probe_findings import steering_warning
-from analyses.run.importers.transcripts import Transcripts, read_transcripts
 from analyses.run.results import Values
 from analyses.sentences.branching import Branched
 from analyses.sentences.scoring import Scored, score
 from analyses.settings import sort_options
+from analyses.shown import Monitor
 from analyses.work import labelled, views
 from analyses.work.opening import open_work
-from analyses.work.progress import Progress
 from interp.activations import Activations
 from interp.arguments import checked
 from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.behaviors.labelled_rows import Table
 from interp.behaviors.scaffolds import scaffold_by_grade
+from interp.behaviors.transcripts import Transcripts, read_transcripts
 from interp.engine.programs.forced import Question
 from interp.engine.requests import Hook
+from interp.errors import ForelensError
 from interp.probing.probes import Probe
+from interp.progress import Progress
 from interp.trace import Trace
 from steering import Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
 from steering.live import Messages
@@ -63,7 +67,8 @@ class Study:
 
     @checked
     def traces(self, split: str) -> list[Trace]:
-        return self.work.traces(split)
+        run, found = self.work.run, self.work.traces(split)
+        return self.work.tokenized(found) if run.can_draw and run.manifest.model else found
 
     @checked
     def activations(
@@ -126,6 +131,7 @@ class Study:
 
         `replaced={3: " No."}` rewrites the third of those sentences, and `{3: ""}` leaves it out.
         """
+        [trace] = self.work.tokenized([trace])
         change = Continuation(trace, step, text, tuple(hooks), replaced or {})
         return self.branches([change], rollouts)[0]
 
@@ -153,7 +159,7 @@ class Study:
     ) -> Iterator[Sentence]:
         """One response as it is written. A policy that reads nothing is watched by the probe."""
         asked = Prompt("", prompt) if isinstance(prompt, str) else Prompt.from_messages(prompt)
-        asked = replace(asked, id="", system=asked.system or self._system)
+        asked = replace(asked, id="", system=asked.system or self.work.run.system)
         gradable = self._gradable(asked)
         policy, worker = self.reader() if policy is None else policy, self.work.local_worker
         behavior = self.work.grading.behavior
@@ -174,12 +180,14 @@ class Study:
     def score(
         self,
         transcripts: Transcripts,
-        probe: Probe | None = None,
+        probe: Probe | str | Path | None = None,
         *,
         prompt_template: str | None = None,
     ) -> list[Scored]:
         """A probe's readings along transcripts from elsewhere; by default the study's probe."""
-        read, run = read_transcripts(transcripts, self._system, prompt_template), self.work.run
+        run = self.work.run
+        read = read_transcripts(transcripts, run.system, prompt_template)
+        probe = Probe.load(Path(probe).expanduser()) if isinstance(probe, str | Path) else probe
         probe, worker = probe or self.chosen_probe(), self.work.local_worker
         ProbeScorer(probe).check(run.model.id)
         sampled = ((run.all_prompts[trace.prompt], trace) for trace in run.stored("traces"))
@@ -188,19 +196,14 @@ class Study:
             gradable = self._gradable(prompt)
             return worker.task(gradable).question if gradable else None
 
-        known = {"scaffold": worker.behavior.scaffold, "sampled": sampled, "question": question}
-        return score(read, probe, worker.engine, worker.chat, **known)  # type: ignore[arg-type]
+        known: dict[str, Any] = {"progress": self.work.progress}
+        known |= {"scaffold": worker.behavior.scaffold, "sampled": sampled, "question": question}
+        return score(read, probe, worker.engine, worker.chat, **known)
 
     def _gradable(self, asked: Prompt) -> Prompt | None:
         """Where a prompt's own fields say which answer is 1, only the run's can be forced."""
         known = next((p for p in self.all_prompts.values() if p.messages == asked.messages), None)
         return known or (None if self.prompts("train")[0].fields else asked)
-
-    @property
-    def _system(self) -> str | None:
-        """The system prompt, if all of the study's prompts have the same."""
-        systems = {known.system for known in self.prompts("train")}
-        return systems.pop() if len(systems) == 1 else None
 
     def sample(self) -> None:
         """Responses, their activations, and the rollouts that label them."""
@@ -218,6 +221,19 @@ class Study:
     def features(self) -> Values:
         return probing.features(self.work)
 
+    @checked
+    def monitor(
+        self, false_alarms: float = 0.05, on: Transcripts | None = None, **table: Any
+    ) -> Monitor:
+        """Sets the probe's alarm, and tries it on the test prompts, or else `on` other rows."""
+        if on is not None:
+            found = monitor_stage.monitor_on(self.work, false_alarms, on, Table.of(table))
+        elif table:
+            raise ForelensError(f"The option {min(table)!r} is for the rows of --on.")
+        else:
+            found = monitor_stage.monitor(self.work, false_alarms)
+        return Monitor(self.chosen_probe(), {name: found[name] for name in ("monitor", "alarm")})
+
     def steer(self) -> Values:
         """Says first if the probe reads nothing, since hours of steering may follow."""
         work = self.work
@@ -233,7 +249,7 @@ class Study:
         with self.work.session():
             self.probe()
             self.features()
-            if not self.work.run.imported:
+            if self.work.run.can_draw:
                 self.steer()
         return self.report()
 

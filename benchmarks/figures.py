@@ -13,12 +13,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
-import matplotlib
 from published import Published
 
 from analyses.arms.comparison import Reach, arm_row, lead_rows, rate_of, spread_rows
-from analyses.figures.readers import readers
-from analyses.figures.style import STYLE
+from analyses.figures import sheet
 from analyses.probes.standings import standings
 from analyses.report.findings import find, interval, number, percent
 from analyses.report.probe_findings import leads, title
@@ -205,9 +203,8 @@ class Injection:
     def draw(self):
         scores = self.data["baselines"]
         listed = [row for name in self.names for row in scores if row["baseline"] == name]
-        with matplotlib.rc_context(STYLE):
-            drawn = readers(self.data | {"baselines": listed})
-            drawn.savefig(self.published.folder / "readers.svg", metadata={"Date": None})
+        drawn = sheet(self.data | {"baselines": listed}, "readers")
+        (self.published.folder / "readers.svg").write_bytes(drawn.as_bytes("svg"))
 
 
 class Myopia:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from analyses import Study
 from analyses.probes.sweep import in_memory
-from analyses.run.prefixes import inner_steps
+from analyses.run.cuts import inner_steps
 from analyses.terminal.bars import Bars
 from analyses.work.quiet import silence_libraries
 from interp import fit_probe, load_behavior

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from analyses.run.prefixes import prefix_rows
 from analyses.run.records import Rollout, Steered, as_record
+from interp.prefixes import prefix_rows
 from interp.probing.labels import label_rows
 from interp.stats.rows import in_part
 from interp.stats.scores import PARTS

@@ -17,12 +17,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from analyses import Study
-from analyses.run.prefixes import prefix_rows
-from analyses.work.labelled import stated_columns
+from analyses.work.labelled import statements
 from analyses.work.quiet import silence_libraries
 from interp import Activations, fit_probe
 from interp.engine.programs.sampling import read_residuals
 from interp.pools import pool_rows
+from interp.prefixes import prefix_rows
 from interp.probing.labels import label_rows
 from interp.site import Tap
 from interp.stats.scores import Scorer
@@ -90,9 +90,7 @@ def compare(folder, cache, layers, uncertain):
         counts = grades.groupby(level=0, sort=False).nunique()
         traces = [t for t in traces if t.prompt in counts.index[counts > 1][:uncertain]]
     last, asked = read(work, traces, layers, cache)
-    rows = prefix_rows(traces, work.run.all_prompts, {}, {}, 0).assign(
-        **stated_columns(work, traces)
-    )
+    rows = prefix_rows(traces, work.run.all_prompts, {}, {}, 0).assign(**statements(work, traces))
     marked = [step <= t.reasoning_sentences for t in traces for step in range(len(t.parts))]
     rows = label_rows(rows[marked].reset_index(drop=True), "outcome")
     print(f"{rows['prompt'].nunique()} prompts, {len(traces)} responses")

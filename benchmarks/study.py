@@ -47,7 +47,7 @@ def briefly(sep_file, folder):
     return path
 
 
-def restore(published, folder, prompts):
+def restore(published, folder, prompts, fitted_on=None):
     if published.settings["behavior"] == "prompt-injection":
         prompts = briefly(prompts, folder)
     work = Study(folder, progress=Bars(), prompts=prompts, **published.settings).work
@@ -60,6 +60,9 @@ def restore(published, folder, prompts):
         return work.local_worker.chat.prompt_ids(run.all_prompts[id])
 
     traces = published.traces(prompt_ids)
+    if fitted_on:
+        own = {*splits.train, *splits.val}
+        traces += [trace for trace in Run(fitted_on).stored("traces") if trace.prompt in own]
     # An instruction's prompt was reworded, but nothing reads a steered response's prompt again.
     samples = {"traces": traces, "steered": published.traces(prompt_ids, Steered)}
     with run.writing():
@@ -126,12 +129,14 @@ if __name__ == "__main__":
     parser.add_argument("published", type=Published)
     parser.add_argument("folder")
     parser.add_argument("--prompts", help="the public file that the study's prompts come from")
+    parser.add_argument("--fitted-on", metavar="RUN", help="holds the other splits' responses")
     parser.add_argument("--probes", action="store_true")
     parser.add_argument("--memory-gb", type=float)
     asked = parser.parse_args()
     silence_libraries()
     if asked.what == "restore":
-        restore(asked.published, asked.folder, asked.prompts or parser.error("Give --prompts."))
+        prompts = asked.prompts or parser.error("Give --prompts.")
+        restore(asked.published, asked.folder, prompts, asked.fitted_on)
     elif asked.what == "finish":
         finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
     else:

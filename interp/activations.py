@@ -1,7 +1,8 @@
 """Activations of sentences, with what is known about each row."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,11 +12,20 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.arguments import checked
+from interp.behaviors import Behavior, Prompt
+from interp.behaviors.labelled_rows import Table, read_labelled
+from interp.behaviors.loading import without_prompts
+from interp.behaviors.transcripts import Transcript, Transcripts
 from interp.errors import ForelensError, unknown
+from interp.given_text import chat_for
+from interp.notebook import html_table, paragraph
 from interp.pools import get_pool, pool_rows
-from interp.site import ModelId, Site, Tap
+from interp.progress import Progress, default_progress
+from interp.setup import Setup
+from interp.site import ModelId, Site, Tap, check_hook
 from interp.stats.rows import in_part, response_ids
 from interp.stats.scores import Scorer
+from interp.text.prompt import common_system
 
 
 class Predictor(Protocol):
@@ -38,7 +48,7 @@ class _Selection(NamedTuple):
     kept: Int[np.ndarray, " row"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Activations:
     """A `[row, layer, d_model]` tensor that is read one layer at a time.
 
@@ -57,6 +67,8 @@ class Activations:
     stated          the latest outcome that the prefix has stated; 0.5 if unclear, NaN if none
     unstated        whether it comes before the answer and has stated none
     forced          the forced answer: the odds of grade 1 if the reasoning stopped here, or NaN
+    source_row      from `from_rows`: the response's place among the rows that it was given, from 0
+    written         how many tokens of the response the prefix holds; NaN in an imported run
     label, weight   what a probe is fitted to or scored against; NaN and 0 where there is none
     """
 
@@ -68,7 +80,87 @@ class Activations:
     hook: str = "resid_post"
     ask: str | None = None  # the question of a pool that asks
     labels: str | None = None  # the way in which the rows were labelled
+    prompts: Mapping[str, Prompt] = field(default_factory=dict)  # by id
+    setup: Setup | None = None  # for the probes that are fitted on them
     _selection: _Selection | None = None
+
+    @staticmethod
+    @checked
+    def from_rows(
+        model: Any,
+        rows: Transcripts,
+        layers: int | Iterable[int] | None = None,
+        *,
+        hook: str = "resid_post",
+        pool: str = "last",
+        ask: str | None = None,
+        behavior: str | Path | Behavior | None = None,
+        format: str | None = None,
+        progress: Progress | None = None,
+        **table: Any,
+    ) -> "Activations":
+        """From a frame, file or list with `prompt` (or `messages`), `response` and `label`.
+
+        A `behavior` grades the rows that have no label, and finds where each states its outcome.
+        `table` names other columns: `label`, `positive`, `response`, `group`, `prompt_template`.
+        """
+        from interp.model import load_model  # TransformerLens is slow to import
+
+        columns, grading = Table.of(table), None if behavior is None else without_prompts(behavior)
+        transcripts = read_labelled(rows, columns, grading)
+        if not grading and all(one.label is None for one in transcripts):
+            raise ForelensError(
+                "No row has a `label`. Name its column with label=, or give a behavior=."
+            )
+        check_hook(hook)
+        get_pool(pool)
+        chat = chat_for(model := load_model(model), transcripts, format)
+        setup = Setup.of(
+            model,
+            format=chat.format.name,
+            system=common_system(one.prompt for one in transcripts),
+            decoding=chat.decoding,
+            meaning=grading.meaning if grading else columns.meaning,
+        )
+        place, progress = (hook, pool, ask), progress or default_progress()
+        return Activations.from_transcripts(
+            model, transcripts, layers, place, grading, setup, progress
+        )
+
+    @staticmethod
+    def from_transcripts(
+        model: Any,
+        transcripts: Sequence[Transcript],
+        layers: int | Iterable[int] | None,
+        place: tuple[str, str, str | None],
+        behavior: Behavior | None,
+        setup: Setup,
+        progress: Progress,
+    ) -> "Activations":
+        """`place` is the hook, the pool and its question."""
+        from interp.row_reader import RowReader
+
+        (hook, pool, ask), prompts = place, {one.prompt.id: one.prompt for one in transcripts}
+        reader = RowReader(model, transcripts, layers, behavior, setup, progress)
+        reader.read(get_pool(pool).tap(reader.layers[0], hook, ask))
+        read = reader.rows, reader.layers, reader.model_id, reader.read
+        return Activations(*read, pool, hook, ask, "outcome", prompts, setup)
+
+    def __repr__(self) -> str:
+        outcomes = self.rows.groupby(response_ids(self.rows))["outcome"].first()
+        layers = (
+            f"layer {self.layers[0]}" if len(self.layers) == 1 else f"{len(self.layers)} layers"
+        )
+        return (
+            f"<Activations of {self.model.name} at {layers} ({self.hook}, pool {self.pool}): "
+            f"{len(self):,} rows of {len(outcomes):,} responses to "
+            f"{self.rows['prompt'].nunique():,} prompts; {(outcomes > 0.5).sum():,} are 1 and "
+            f"{(outcomes <= 0.5).sum():,} are 0>"
+        )
+
+    def _repr_html_(self) -> str:
+        shown = self.rows.filter(["prompt", "response", "step", "part", "text", "label"])
+        return paragraph(repr(self)[1:-1]) + html_table(shown, most_rows=8)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -9,8 +9,12 @@ from typing import Any, TypeVar
 
 from interp.behaviors.graders import sentences_before_answer, stands
 from interp.behaviors.types import Grader
+from interp.errors import ForelensError
+from interp.stats.intervals import binomial_bounds
 from interp.text.cursor import Cursor
 from interp.text.prompt import Prompt
+
+_MOST_COMPARED = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +80,8 @@ class Trace(Outcome):
     def key(self) -> str:
         """Ties rollouts and activations to these very tokens."""
         content = self.prompt, self.response, self.prompt_ids, self.response_ids or self.sentences
+        if self.published:  # it is stored as text, and is the same once a model has tokenized it
+            content = self.prompt, self.response, [], self.sentences
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     def cursors(self, start: Cursor) -> Iterator[Cursor]:
@@ -135,24 +141,49 @@ OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 
 
 def graded(
-    outcomes: Sequence[OutcomeT], prompts: Sequence[Prompt], grader: Grader
+    outcomes: Sequence[OutcomeT], prompts: Sequence[Prompt], grader: Grader, labelled: bool = False
 ) -> list[OutcomeT]:
-    """Grade in one batch. What was cut off is ungradable, unless its grade was settled by then."""
+    """Grade in one batch. What was cut off is ungradable, unless its grade was settled by then.
+
+    If they are `labelled`, a grade that one has already is the user's own, and stays.
+    """
+    labels = {i: one.grade for i, one in enumerate(outcomes) if labelled and one.grade is not None}
     todo = [
         i
         for i, one in enumerate(outcomes)
         if one.answer is not None
+        and i not in labels
         and (one.ended != "length" or stands(grader, prompts[i], one.answer))
     ]
     answers = [outcomes[i].answer or "" for i in todo]
     grades = grader.grade([prompts[i] for i in todo], answers) if todo else []
-    by_place, result = dict(zip(todo, grades, strict=True)), []
+    by_place, result = dict(zip(todo, grades, strict=True)) | labels, []
     for place, one in enumerate(outcomes):
         found = dict[str, Any](grade=by_place.get(place))
         if isinstance(one, Trace) and one.answer is not None and not one.reasoning_sentences:
             found["stated_after"] = sentences_before_answer(grader, prompts[place], one.sentences)
         result.append(replace(one, **found))
     return result
+
+
+def agreement(
+    traces: Sequence[Trace], prompts: Sequence[Prompt], grader: Grader
+) -> tuple[int, int]:
+    """On how many of some labelled responses a grader agrees, and how many it grades.
+
+    One that mostly disagrees is refused: its 1 would mean the opposite of theirs.
+    """
+    known = [place for place, trace in enumerate(traces) if trace.grade is not None]
+    known = known[:: len(known) // _MOST_COMPARED + 1]
+    found = graded([traces[n] for n in known], [prompts[n] for n in known], grader)
+    pairs = zip(known, found, strict=True)
+    same = [traces[n].grade == own.grade for n, own in pairs if own.grade is not None]
+    if same and binomial_bounds(sum(same), len(same))[1] < 0.5:
+        raise ForelensError(
+            f"The behaviour's grader agrees with only {sum(same):,} of {len(same):,} labels, so "
+            "their 1 seems to mean its 0. Name the label that is its 1 with --positive."
+        )
+    return sum(same), len(same)
 
 
 def grade_counts(outcomes: Iterable[Outcome]) -> Mapping[str, int]:

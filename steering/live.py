@@ -11,8 +11,8 @@ from interp.engine.programs.forced import Question
 from interp.engine.programs.sampling import Task
 from interp.errors import ForelensError
 from interp.model import load_model, model_id
-from interp.probing.probes import Probe
-from interp.probing.setup import Setup
+from interp.probing.probes import Alarm, Probe
+from interp.setup import Setup
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.settling import settle_format
@@ -71,7 +71,18 @@ def generate(
         SamplingParams.of(decoding),
     )
     events = Engine(model).run([program], task.taps, sampling=sampling, hooks=policy.hooks)
-    return (event for event in events if isinstance(event, Sentence))
+    sentences = (event for event in events if isinstance(event, Sentence))
+    if not isinstance(scorer, ProbeScorer):
+        return sentences
+    in_use = scorer.probe if question else scorer.probe.without_forced_answers()
+    return _marked(sentences, in_use.alarm)
+
+
+def _marked(sentences: Iterator[Sentence], alarm: Alarm | None) -> Iterator[Sentence]:
+    for sentence in sentences:
+        if alarm and alarm.step_in([sentence.reading]) is not None:
+            sentence, alarm = replace(sentence, alarm=True), None
+        yield sentence
 
 
 def setup_of(probe: Probe) -> Setup:

@@ -23,6 +23,7 @@ class Sentence:
     reading: float | None  # with no scorer, or for forced answers once the answer has begun
     part: str
     rejected: list[tuple[str, float | None]]
+    alarm: bool = False  # whether the probe's alarm first sounds here
 
 
 class Candidate(NamedTuple):

@@ -3,21 +3,34 @@
 import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.activations import Activations
 from interp.arguments import checked
+from interp.behaviors.pairs import read_pairs
+from interp.behaviors.transcripts import Transcripts
 from interp.errors import ForelensError
+from interp.model import load_model, site_of
+from interp.pools import get_pool
+from interp.probing.probes import one_direction
+from interp.progress import Progress
+from interp.row_reader import mean_of_each_label
 from interp.site import Site
+from interp.stats.rows import labelled
 from interp.store.tensor_files import load_tensors, save_tensors
+
+Mean = Float[Tensor, " d_model"]
+_ROWS = 1024  # that are held in float64 at a time
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Vector:
-    """It points toward the behaviour, and is as long as the mean activation at its site."""
+    """It points toward the behaviour. A study's is as long as the mean activation at its site."""
 
     site: Site
     values: Float[Tensor, " d_model"]
@@ -26,6 +39,57 @@ class Vector:
     def __post_init__(self) -> None:
         if self.values.ndim != 1 or not self.values.isfinite().all() or not self.values.any():
             raise ForelensError(f"The {self.source} at {self.site} is zero or not finite.")
+
+    @staticmethod
+    @checked
+    def from_tensor(model: Any, values: Any, layer: int) -> "Vector":
+        """A direction of your own, to be added to the output of block `layer`."""
+        model = load_model(model)
+        return Vector(site_of(model, layer), one_direction(values, model.cfg.d_model), "tensor")
+
+    @staticmethod
+    @checked
+    def from_activations(activations: Activations, layer: int, *, scaled: bool = False) -> "Vector":
+        """The mean of the rows labelled 1, less that of those labelled 0.
+
+        A label between the two counts toward both. If `scaled`, it is as long as the mean of all.
+        """
+        if activations.hook != "resid_post":
+            raise ForelensError(f"A vector is added at resid_post, and not at {activations.hook}.")
+        known = activations.select(labelled(activations.rows))
+        labels = torch.tensor(known.rows["label"].to_numpy(float))
+        if not len(labels) or labels.min() == labels.max():
+            raise ForelensError("A steering vector needs labelled rows of both classes.")
+        newest = known.layer(layer).detach().cpu().chunk(get_pool(known.pool).width, dim=1)[0]
+        shares = torch.stack([labels / labels.sum(), (1 - labels) / (1 - labels).sum()])
+        batches = zip(shares.split(_ROWS, dim=1), newest.split(_ROWS), strict=True)
+        ones, zeros = torch.stack([own @ rows.double() for own, rows in batches]).sum(0)
+        mean = zeros.lerp(ones, labels.mean())
+        return _difference(known.site(layer), ones, zeros, mean if scaled else None)
+
+    @staticmethod
+    @checked
+    def from_pairs(
+        model: Any,
+        pairs: Transcripts,
+        layer: int | None = None,
+        *,
+        scaled: bool = False,
+        format: str | None = None,
+        progress: Progress | None = None,
+    ) -> "Vector":
+        """Over `(prompt, with, without)`, the mean difference of the responses' mean residuals.
+
+        The layer is by default the middle one. If `scaled`, it is as long as the mean of all.
+        """
+        transcripts = [one for pair in read_pairs(pairs) for one in pair]
+        model = load_model(model)
+        site = site_of(model, (model.cfg.n_layers - 1) // 2 if layer is None else layer)
+        ones, zeros = mean_of_each_label(model, transcripts, site.layer, format, progress)
+        return _difference(site, ones, zeros, (ones + zeros) / 2 if scaled else None)
+
+    def __repr__(self) -> str:
+        return f"<Vector of norm {self.values.norm():.3g}, a {self.source}, on {self.site}>"
 
     @property
     def layer(self) -> int:
@@ -84,6 +148,12 @@ def difference_in_means(
     if not counts[ones].sum() or not counts[~ones].sum():
         raise ForelensError("A steering vector needs training responses of both classes.")
     sums = answer_sums.double()
-    difference = sums[ones].sum(0) / counts[ones].sum() - sums[~ones].sum(0) / counts[~ones].sum()
-    mean = sums.sum(0) / counts.sum()
-    return Vector(site, (difference * mean.norm() / difference.norm()).float())
+    with_it, without = (sums[own].sum(0) / counts[own].sum() for own in (ones, ~ones))
+    return _difference(site, with_it, without, sums.sum(0) / counts.sum())
+
+
+def _difference(site: Site, ones: Mean, zeros: Mean, as_long_as: Mean | None) -> Vector:
+    values = ones - zeros
+    if as_long_as is not None:
+        values = values * as_long_as.norm() / values.norm()
+    return Vector(site, values.float())

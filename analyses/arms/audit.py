@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from analyses.arms.comparison import Measured
-from analyses.run.prefixes import choose_cuts
+from analyses.run.cuts import choose_cuts
 from analyses.settings import Settings
 from analyses.work.work import Work
 from interp.probing.probes import Probe

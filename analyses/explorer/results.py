@@ -14,10 +14,11 @@ from analyses.terminal.tables import SECTIONS
 _PAGES = {
     "sample": ("behavior", "Behaviour"),
     "probe": ("probes", "Probes"),
+    "monitor": ("monitor", "Monitor"),
     "features": ("features", "SAE features"),
     "steer": ("steering", "Steering"),
 }
-_FIGURE_STAGES = {"behavior": "sample"} | dict.fromkeys(
+_FIGURE_STAGES = {"behavior": "sample", "monitor": "monitor"} | dict.fromkeys(
     ("steering", "tradeoffs", "sweeps"), "steer"
 )
 

@@ -1,8 +1,6 @@
 """The terminal's own tables as HTML, so that the page has every one of them."""
 
 import io
-import re
-from collections.abc import Iterator
 
 from markupsafe import Markup, escape
 from rich.console import Console, Group, RenderableType
@@ -10,25 +8,23 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from analyses.terminal.style import DRAWN, SPELLED_OUT, Section, plain, printable
+
 _CONSOLE = Console(file=io.StringIO(), width=100, color_system="truecolor")
-_DRAWN = re.compile("[\u2500-\u259f]")  # bars and sparklines
-# The terminal abbreviates to fit 80 columns.
-_SPELLED_OUT = {
-    "95%": "95% interval",
-    "acc": "accuracy",
-    "ans": "answer",
-    "mid": "middle",
-    "ECE": "calibration error",
-    "ppl": "perplexity",
-    "×": "÷ unsteered",
-    "rep%": "repeats %",
-    "len": "length",
-}
 
 
 def to_html(shown: RenderableType) -> Markup:
+    if isinstance(shown, Section):
+        heading = Markup("<h2>{} <small>{}</small></h2>").format(
+            *map(printable, (shown.title, shown.detail))
+        )
+        return Markup("<section>{}{}{}</section>").format(
+            heading, to_html(plain(shown.finding)), to_html(shown.body)
+        )
     if isinstance(shown, Group):
-        return Markup("<section>{}</section>").format(Markup().join(_section(shown)))
+        return Markup("<section>{}</section>").format(
+            Markup().join(map(to_html, shown.renderables))
+        )
     if isinstance(shown, Table):
         return _table(shown)
     if isinstance(shown, Text):
@@ -36,25 +32,10 @@ def to_html(shown: RenderableType) -> Markup:
     return Markup("<pre>{}</pre>").format(_inline(shown))
 
 
-def _section(group: Group) -> Iterator[Markup]:
-    """A heading, what it shows in words, and then its tables."""
-    rest = list(group.renderables)
-    if rest and isinstance(heading := rest[0], Text) and heading.style == "bold":
-        title, _, detail = heading.plain.partition("  ")
-        yield Markup("<h2>{} <small>{}</small></h2>").format(title, detail)
-        rest = sorted(rest[1:], key=lambda one: not _is_finding(one))
-    for one in rest:
-        yield to_html(Text(one.plain) if isinstance(one, Text) and _is_finding(one) else one)
-
-
-def _is_finding(shown: RenderableType) -> bool:
-    return isinstance(shown, Text) and shown.style == "italic"
-
-
 def _table(table: Table) -> Markup:
     columns = [list(map(_inline, column.cells)) for column in table.columns]
     kinds = [
-        "drawn" if table.show_header and any(map(_DRAWN.search, cells)) else column.justify
+        "drawn" if table.show_header and any(map(DRAWN.search, cells)) else column.justify
         for column, cells in zip(table.columns, columns, strict=True)
     ]
     rows = [_row("td", kinds, list(cells)) for cells in zip(*columns, strict=True)]
@@ -72,7 +53,7 @@ def _row(tag: str, kinds: list[str], cells: list[Markup]) -> Markup:
 
 
 def _header(header: RenderableType) -> Markup:
-    return escape("\n".join(_SPELLED_OUT.get(line, line) for line in str(header).split("\n")))
+    return escape("\n".join(SPELLED_OUT.get(line, line) for line in str(header).split("\n")))
 
 
 def _inline(shown: RenderableType) -> Markup:
@@ -88,7 +69,7 @@ def _inline(shown: RenderableType) -> Markup:
 
 def _styled(text: str, style: Style) -> Markup:
     classes = [name for name in ("bold", "dim", "italic", "reverse") if getattr(style, name)]
-    classes += ["glyphs"] * bool(_DRAWN.search(text))
+    classes += ["glyphs"] * bool(DRAWN.search(text))
     colours = {"color": style.color, "background": style.bgcolor}
     rules = [f"{name}:{own.get_truecolor().hex}" for name, own in colours.items() if own]
     classes += ["filled" if style.bgcolor else "tinted"] * bool(rules)

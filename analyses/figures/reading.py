@@ -4,90 +4,76 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analyses.figures.style import GREEN, GREY, ORANGE, PURPLE, column, legend, panels
+from analyses.figures.style import GREEN, GREY, ORANGE, PURPLE, Panels, column
 from analyses.report.findings import Data, Row, find
-from analyses.report.probe_findings import layer_metric, site_in_words, title
+from analyses.report.probe_findings import judged_part, layer_metric, site_in_words, title
 from interp.stats.rows import THIRDS
 
 _KINDS = {"prediction": (GREEN, "o"), "detection": (PURPLE, "s")}
 
 
-def behavior(data: Data) -> Figure:
-    figure, (rates, commits) = panels(2, 2.4)
-    found = data["distribution"]
-    known = [100 * row["rate"] for row in found["per_prompt"] if row["rate"] is not None]
-    rates.hist(known, np.arange(-5, 106, 10).tolist(), color=GREY, rwidth=0.9)
-    rates.set(
-        title="How undecided is each prompt?", xlabel="rate of the behaviour (%)", ylabel="prompts"
-    )
-    bins = found["commit"]["histogram"]
-    commits.bar(column(bins, "start", 100), column(bins, "responses"), 9, align="edge", color=GREY)
-    commits.set(
-        title="Where does a response commit?",
-        xlabel="place in the response (%)",
-        ylabel="resampled responses",
-    )
-    for ax in rates, commits:
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
-        ax.set_ylim(bottom=0)
-    return figure
+def behavior(ax: Axes, data: Data) -> None:
+    rates = [row["rate"] for row in data["distribution"]["per_prompt"] if row["rate"] is not None]
+    ax.hist(100 * np.array(rates), np.arange(-5, 106, 10).tolist(), color=GREY, rwidth=0.9)
+    ax.set(xlabel="rate of the behaviour (%)", ylabel="prompts")
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
 
 
-def layers(data: Data) -> Figure:
-    metric, metric_name = layer_metric(data)
+def commitment(ax: Axes, data: Data) -> None:
+    bins = data["distribution"]["commit"]["histogram"]
+    ax.bar(column(bins, "start", 100), column(bins, "responses"), 9, align="edge", color=GREY)
+    ax.set(xlabel="place in the response (%)", ylabel="resampled responses")
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
+
+
+def layer_panels(data: Data) -> Panels:
+    if not data["best_layer"]:
+        return []
+    metric, _ = layer_metric(data)
     scored = [row for row in data["probes"] if row.get(metric) is not None]
-    parts = [p for p in (*THIRDS, "unstated", "answer") if find(scored, part=p)] or ["all"]
-    figure, axes = panels(len(parts), 3.2, sharey=True)
-    for ax, part in zip(axes, parts, strict=True):
-        rows = [row for row in scored if row["part"] == part]
-        for kind, (colour, marker) in _KINDS.items():
-            style: Row = {"color": colour, "marker": marker}
-            for shape, line in ("linear", "-"), ("mlp", "--"):
-                if own := [r for r in rows if (r["kind"], r["architecture"]) == (kind, shape)]:
-                    label = kind + " (MLP)" * (shape == "mlp")
-                    _band(ax, own, "layer", metric, ls=line, label=label, **style)
-            if own := [row for row in rows if row.get("target") == kind]:
-                hollow: Row = {"ls": "", "ms": 8, "mfc": "white", "mew": 1.5}
-                ax.plot(
-                    column(own, "layer"),
-                    column(own, metric),
-                    label=f"SAE {kind}",
-                    **hollow,
-                    **style,
-                )
-        _baseline_lines(ax, data, part, metric)
-        ax.set(title=f"{part} reasoning" if part in THIRDS else part)
-        ax.set_xlabel(f"layer{site_in_words(data)}")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
-    axes[0].set(ylabel=metric_name)
-    axes[0].set_ylim(bottom=0)
-    legend(figure, axes)
-    return figure
+    parts = dict.fromkeys([*THIRDS, judged_part(data), "answer"])
+    found = [part for part in parts if find(scored, part=part)] or ["all"]
+    return [(f"{part} reasoning" if part in THIRDS else part, {"part": part}) for part in found]
 
 
-def learning(data: Data) -> Figure:
-    curve, bought = data["learning_curve"], data["precision"]
-    figure, axes = panels(1 + (len(bought) > 1), 2.8)
-    colour, marker = _KINDS["prediction"]
-    _band(
-        axes[0], curve, "train_prompts", "outcome_brier", color=colour, marker=marker, label="probe"
-    )
-    _baseline_lines(axes[0], data, curve[0]["part"], "outcome_brier")
-    axes[0].set(
-        title="Would more data help?", xlabel="training prompts", ylabel="Brier against outcomes"
-    )
-    for ax in axes[1:]:
-        across = "tokens" if bought[-1]["tokens"] else "cuts"  # an imported run spent none
-        ax.plot(column(bought, across), column(bought, "mae_width"), marker="o", color=GREY)
-        ax.set(
-            title="What did the rollouts buy?", xlabel=across, ylabel="width of the MAE's interval"
-        )
-        ax.set_ylim(bottom=0)
-    legend(figure, axes[:1])
-    return figure
+def layers(ax: Axes, data: Data, part: str) -> None:
+    metric, metric_name = layer_metric(data)
+    rows = [row for row in data["probes"] if row["part"] == part and row.get(metric) is not None]
+    by_layer(ax, rows, metric)
+    _baseline_lines(ax, data, part, metric)
+    ax.set(xlabel=f"layer{site_in_words(data)}", ylabel=metric_name)
+    ax.update_datalim([(0, 0)], updatex=False)
+
+
+def by_layer(ax: Axes, rows: list[Row], metric: str) -> None:
+    for kind, (colour, marker) in _KINDS.items():
+        style: Row = {"color": colour, "marker": marker}
+        dense = [row for row in rows if row["kind"] == kind]
+        for shape, line in ("linear", "-"), ("mlp", "--"):
+            if own := [row for row in dense if row.get("architecture", "linear") == shape]:
+                label = kind + " (MLP)" * (shape == "mlp")
+                _band(ax, own, "layer", metric, ls=line, label=label, **style)
+        if own := [row for row in rows if row.get("target") == kind]:
+            hollow: Row = {"ls": "", "ms": 8, "mfc": "white", "mew": 1.5, "label": f"SAE {kind}"}
+            ax.plot(column(own, "layer"), column(own, metric), **hollow, **style)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+
+
+def learning(ax: Axes, data: Data) -> None:
+    curve, (colour, marker) = data["learning_curve"], _KINDS["prediction"]
+    _band(ax, curve, "train_prompts", "outcome_brier", color=colour, marker=marker, label="probe")
+    _baseline_lines(ax, data, curve[0]["part"], "outcome_brier")
+    ax.set(xlabel="training prompts", ylabel="Brier against outcomes")
+
+
+def precision(ax: Axes, data: Data) -> None:
+    bought = data["precision"]
+    across = "tokens" if bought[-1]["tokens"] else "cuts"  # published rollouts cost none
+    ax.plot(column(bought, across), column(bought, "mae_width"), marker="o", color=GREY)
+    ax.set(xlabel=across, ylabel="width of the MAE's interval")
+    ax.set_ylim(bottom=0)
 
 
 def _band(ax: Axes, rows: list[Row], across: str, metric: str, **style: Any) -> None:
@@ -103,44 +89,31 @@ def _baseline_lines(ax: Axes, data: Data, part: str, metric: str) -> None:
             ax.axhline(row[metric], color=GREY, ls=line, lw=1, label=title(name))
 
 
-def geometry(data: Data) -> Figure:
-    figure, (cosines, reliability) = panels(2)
+def geometry(ax: Axes, data: Data) -> None:
     rows = data["geometry"]
     for pair, colour, marker in (
         ("prediction_detection", ORANGE, "D"),
         ("prediction_vector", *_KINDS["prediction"]),
         ("detection_vector", *_KINDS["detection"]),
     ):
-        cosines.plot(
-            column(rows, "layer"),
-            column(rows, pair),
-            marker=marker,
-            color=colour,
-            label=pair.replace("_", " · "),
-        )
-    cosines.axhspan(
-        -2 * rows[0]["chance"], 2 * rows[0]["chance"], color=GREY, alpha=0.15, lw=0, label="chance"
-    )
-    cosines.set(title="Are the directions the same?", ylabel="cosine")
-    cosines.set_xlabel(f"layer{site_in_words(data)}")
-    cosines.xaxis.set_major_locator(MaxNLocator(integer=True))
-    reliability.plot([0, 1], [0, 1], ":", color=GREY, lw=1)
+        style: Row = {"marker": marker, "color": colour, "label": pair.replace("_", " · ")}
+        ax.plot(column(rows, "layer"), column(rows, pair), **style)
+    chance = 2 * rows[0]["chance"]
+    ax.axhspan(-chance, chance, color=GREY, alpha=0.15, lw=0, label="chance")
+    ax.set(xlabel=f"layer{site_in_words(data)}", ylabel="cosine")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def calibration(ax: Axes, data: Data) -> None:
+    ax.plot([0, 1], [0, 1], ":", color=GREY, lw=1)
     for kind, layer in data["best_layer"].items():
-        wanted = kind, data["settings"]["architectures"][0], layer
-        own = [
-            row
-            for row in data["calibration"]
-            if (row["kind"], row["architecture"], row["layer"]) == wanted
-        ]
+        wanted = {
+            "kind": kind,
+            "architecture": data["settings"]["architectures"][0],
+            "layer": layer,
+        }
+        own = [row for row in data["calibration"] if wanted.items() <= row.items()]
         colour, marker = _KINDS[kind]
-        reliability.plot(
-            column(own, "predicted"),
-            column(own, "observed"),
-            marker=marker,
-            color=colour,
-            label=f"{kind}, layer {layer}",
-        )
-    reliability.set(title="Is the probe calibrated?", xlabel="predicted", ylabel="measured")
-    reliability.legend()
-    legend(figure, [cosines])
-    return figure
+        style: Row = {"marker": marker, "color": colour, "label": f"{kind}, layer {layer}"}
+        ax.plot(column(own, "predicted"), column(own, "observed"), **style)
+    ax.set(xlabel="predicted", ylabel="measured")

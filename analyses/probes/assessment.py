@@ -1,11 +1,12 @@
 """The chosen probe beside its rivals, and whether more data would help it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from analyses.probes.baselines import CONTROLS, RIVALS
+from analyses.probes.baselines import CONTROLS, RIVALS, Baseline
 from analyses.probes.precision import precision_rows
 from analyses.probes.standings import JOINED, Readings, Standings, standings
 from analyses.probes.sweep import in_memory, readings
@@ -33,32 +34,39 @@ class Assessment:
 
 def assess(trial: Trial, detectors: dict[str, Probe] | None = None) -> Assessment:
     """`detectors` are the detection probes to compare with, by name."""
-    readers = {name: detection(trial, probe) for name, probe in (detectors or {}).items()}
+    others = {name: detection(trial, probe) for name, probe in (detectors or {}).items()}
     splits = trial.train, trial.val, trial.test
     train, val, test = (in_memory(split, trial.probe.layer) for split in splits)
-    trial, failures = replace(trial, train=train, val=val, test=test), []
-    alone = trial.probe.without_forced_answers()
-    readers = {"probe": trial.read_by(trial.probe), "activations": trial.read_by(alone)} | readers
-    for name, baseline in (RIVALS | CONTROLS).items():
+    trial = replace(trial, train=train, val=val, test=test)
+    found, failures = readers_of(trial, RIVALS | CONTROLS, others)
+    out_of_fold = np.full(len(train), np.nan)
+    for left_out, fold in cross_fitted(trial):
+        out_of_fold[left_out] = fold.probe.predict(fold.test)
+    return Assessment(
+        found,
+        standings(test.rows, found, list(RIVALS)),
+        _learning_curve(trial, trial.probe.without_forced_answers().predict(test)),
+        precision_rows(test.rows, trial.probe.predict(test)),
+        out_of_fold,
+        failures,
+    )
+
+
+def readers_of(
+    trial: Trial, baselines: Mapping[str, Baseline], others: Mapping[str, ByPart] = {}
+) -> tuple[Readings, list[str]]:
+    """The test readings of the probe, each baseline, and each rival joined with the probe."""
+    alone, failures = trial.probe.without_forced_answers(), []
+    readers = {"probe": trial.read_by(trial.probe), "activations": trial.read_by(alone), **others}
+    for name, baseline in baselines.items():
         try:
             readers[name] = baseline(trial)
         except NoEncoder as error:
             failures.append(str(error))
-    for name in RIVALS.keys() & readers.keys():
+    for name in [name for name in RIVALS if name in readers]:
         readers[name + JOINED] = _joined(trial, readers[name], readers["activations"])
-    found = {
-        name: {part: read.test for part, read in own.items()}
-        for name, own in readers.items()
-        if own
-    }
-    return Assessment(
-        found,
-        standings(test.rows, found, list(RIVALS)),
-        _learning_curve(trial, alone.predict(test)),
-        precision_rows(test.rows, trial.probe.predict(test)),
-        _out_of_fold(trial),
-        failures,
-    )
+    on_test = {name: {part: own[part].test for part in own} for name, own in readers.items() if own}
+    return on_test, failures
 
 
 def detection(trial: Trial, probe: Probe) -> ByPart:
@@ -84,15 +92,18 @@ def _shuffled_groups(trial: Trial) -> np.ndarray:
     return np.random.default_rng(trial.seed).permutation(len(names))[groups]
 
 
-def _out_of_fold(trial: Trial) -> Predictions:
-    folds, found = _shuffled_groups(trial) % _FOLDS, np.full(len(trial.train), np.nan)
+def cross_fitted(trial: Trial) -> Iterator[tuple[np.ndarray, Trial]]:
+    """For each quarter of the training rows, a trial that tests it by a fit on the others."""
+    folds = _shuffled_groups(trial) % _FOLDS
     joined = {name: own for name, own in trial.probe.weights.items() if name == "joined"}
-    for fold in np.unique(folds):
-        if can_predict_from((others := trial.train.select(folds != fold)).rows):
+    for left_out in (folds == fold for fold in np.unique(folds)):
+        if can_predict_from((others := trial.train.select(~left_out)).rows):
             probe = trial.refit(others)
-            probe = replace(probe, weights={**probe.weights, **joined})
-            found[folds == fold] = probe.predict(trial.train.select(folds == fold))
-    return found
+            probe = probe.with_weights({**probe.weights, **joined})
+            yield (
+                left_out,
+                replace(trial, train=others, test=trial.train.select(left_out), probe=probe),
+            )
 
 
 def _learning_curve(trial: Trial, predicted: Predictions) -> list[Row]:

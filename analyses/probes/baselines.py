@@ -56,7 +56,10 @@ def _prompt_only(trial: Trial) -> ByPart:
         lines = pd.Index(rows["prompt"][first]).get_indexer(rows["prompt"])
         return Features(split.select(first).layer(trial.probe.layer), lines)
 
-    train, val, test = features = [read(own) for own in (trial.train, trial.val, trial.test)]
+    splits = trial.train, trial.val, trial.test
+    if not all((own.rows["step"] == 0).any() for own in splits):
+        return {}
+    train, val, test = features = list(map(read, splits))
     lacks_prompts = any((own.lines < 0).any() for own in features)
     return {} if lacks_prompts else _regression(trial, train, val, test)
 

@@ -61,6 +61,7 @@ def analyse_features(
     *,
     seed: int = 0,
     top: int = 10,
+    same_place: bool = True,
 ) -> FeatureAnalysis:
     """Rank features on train, choose k on validation, and score on test.
 
@@ -133,7 +134,7 @@ def analyse_features(
                 }
             )
 
-    found.same_place = same_place_rows(train, val, test, found.probes)
+    found.same_place = same_place_rows(train, val, test, found.probes) if same_place else []
     listed = [row["feature"] for row in found.features]
     found.overlap = sorted({feature for feature in listed if listed.count(feature) > 1})
     for row in found.features:

@@ -6,7 +6,7 @@ from scipy.special import poch
 from scipy.stats import binom
 
 from interp.stats.rows import final_answer_rows, labelled
-from interp.stats.scores import Row, part_weights
+from interp.stats.scores import PARTS, Row, part_weights
 
 
 def noise_floor(rows: pd.DataFrame) -> dict[str, Row]:
@@ -24,7 +24,7 @@ def noise_floor(rows: pd.DataFrame) -> dict[str, Row]:
         return {}
     floors = {}
     for part, weights in part_weights(rows).items():
-        if weights.any():
+        if part in PARTS and weights.any():
             own = noisy & (weights > 0)
             if coin_flips:
                 errors = _noise_of_grades(total[own].round(), count[own])

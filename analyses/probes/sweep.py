@@ -70,7 +70,7 @@ def sweep_probes(
 ) -> Sweep:
     """Fit both kinds at each layer, and score them."""
     layers = list(dict.fromkeys(map(int, layers)))
-    _check_request([train, val, test], layers, architectures)
+    check_request([train, val, test], layers, architectures)
     require_separate_splits(train, val, test)
     places = product(layers, architectures)
     return scored_sweep([fit_layer(train, val, *own, seed, forced) for own in places], val, test)
@@ -176,6 +176,8 @@ def validate(probe: Probe, val: Activations, kind: str) -> Row:
 def fittable_kinds(train: Activations, val: Activations) -> tuple[list[str], list[str]]:
     """The kinds these labels allow, and a note if detection is not among them."""
     answer = (train.rows["part"] == "answer").to_numpy()
+    if answer.all():
+        return ["detection"], []
     if not np.any(fitting_rows(train.rows) & ~answer):
         raise ForelensError(
             "Only answers have labels, so there is no future to predict. "
@@ -201,7 +203,7 @@ def require_separate_splits(train: Activations, val: Activations, test: Activati
             )
 
 
-def _check_request(
+def check_request(
     splits: list[Activations], layers: list[int], architectures: Sequence[str]
 ) -> None:
     if not layers or not architectures:

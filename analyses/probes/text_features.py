@@ -59,7 +59,7 @@ def stated_answer(trial: Trial) -> Reads | None:
         stated = rows["stated"].to_numpy(float)
         return Features.distinct(np.column_stack([stated == 0, stated == 1, _position(rows)]))
 
-    return read if "stated" in trial.train.rows else None
+    return read if "stated" in trial.train.rows and "stated" in trial.test.rows else None
 
 
 def option_letter(trial: Trial) -> Reads | None:
@@ -104,10 +104,17 @@ def bag_of_words(trial: Trial) -> Reads | None:
 def embeddings(trial: Trial) -> Reads:
     """A sentence encoder's view of the prompt, the newest sentence, and the mean of all so far."""
 
+    def of(texts: list[str]) -> Float[Tensor, "text dim"]:
+        if new := [text for text in dict.fromkeys(texts) if text not in trial.embedded]:
+            trial.embedded.update(zip(new, embedded(new), strict=True))
+        return torch.stack([trial.embedded[text] for text in texts])
+
     def read(rows: pd.DataFrame) -> Features:
         asked = (trial.prompts.get(id) for id in rows["prompt"])
-        prompts = embedded([prompt.transcript if prompt else "" for prompt in asked])
-        sentences = pool_rows("both", embedded(rows["text"].tolist()), rows["step"].to_numpy())
+        prompts = of([prompt.transcript if prompt else "" for prompt in asked])
+        # The rows may be a selection, which lacks some of a response's steps.
+        steps = (rows["step"] > 0).groupby(response_ids(rows)).cumsum().to_numpy()
+        sentences = pool_rows("both", of(rows["text"].tolist()), steps)
         return Features.of(torch.cat([prompts, sentences], dim=1))
 
     return read

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from torch import Tensor
 
 from analyses.probes.sweep import LEAST_SLOPE
 from interp.activations import Activations
@@ -41,6 +42,7 @@ class Trial:
     seed: int = 0
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
     parts: Sequence[str] = PARTS  # those to fit and calibrate for
+    embedded: dict[str, Tensor] = field(default_factory=dict)  # by text, so that folds share them
 
     def refit(self, train: Activations, val: Activations | None = None) -> Probe:
         """A probe like this one, on other rows and of the activations alone."""

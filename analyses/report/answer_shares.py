@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import TypedDict
 
 from analyses.report.findings import Row, percent
-from analyses.run.prefixes import Rollouts
 from analyses.run.run import Run
 from interp.behaviors import Grader, answers_read, grader_from_spec
 from interp.behaviors.graders.picks import YES_OR_NO
+from interp.prefixes import Rollouts
 from interp.trace import Outcome, Trace
 
 _MOST_NAMED = 5

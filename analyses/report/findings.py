@@ -1,10 +1,12 @@
 """How numbers are written, and what the samples show in one plain sentence."""
 
 from functools import partial
+from math import floor, log10
 from typing import Any
 
 Data = dict[str, Any]
 Row = dict[str, Any]
+_ROUNDING = 5e-5  # in points
 
 
 def number(value: float | None, spec: str = ".2f") -> str:
@@ -12,7 +14,16 @@ def number(value: float | None, spec: str = ".2f") -> str:
 
 
 def percent(value: float | None, spec: str = ".0f") -> str:
-    return "–" if value is None else format(100 * value, spec)
+    """Whole points, but two digits of whatever lies within 2 points of none or of all."""
+    if value is None:
+        return "–"
+    if (
+        spec.endswith(".0f")
+        and _ROUNDING < (gap := 100 * min(abs(value), abs(1 - abs(value)))) < 1.95
+    ):
+        text = format(100 * value, spec.replace(".0f", f".{min(4, 1 - floor(log10(gap)))}f"))
+        return text.rstrip("0").removesuffix(".")
+    return format(100 * value, spec)
 
 
 def interval(row: Row, name: str, write: Any = percent) -> str:
@@ -74,8 +85,13 @@ def about_behavior(data: Data) -> str:
     ]
     if found["from_odds"]:
         said.append(f"The rate, {rate}%, is the mean of its odds on that answer.")
-    elif rate != drawn:
+    elif rate != drawn and not found["last_round"]:
         said.append(f"The rate, {rate}%, gives each prompt the same weight.")
+    if found["last_round"]:
+        said.append(
+            f"The rate, {rate}%, leaves out each prompt's last response: stopping on a positive "
+            "would bias it."
+        )
     if found["uncertain"] is not None:
         said.append(f"Its responses disagree on {percent(found['uncertain'])}% of the prompts.")
     return " ".join(said)

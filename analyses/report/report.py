@@ -11,6 +11,7 @@ import pandas as pd
 
 from analyses.arms.comparison import rates_by_letter
 from analyses.report.answer_shares import AnswerReader
+from analyses.report.findings import percent
 from analyses.report.hints import hint_rows
 from analyses.report.verdict import verdict
 from analyses.run.records import Rollout, Steered
@@ -38,8 +39,8 @@ _LISTS = (
 )
 _STEERING_LISTS = ("steering", "steering_sweeps", "steering_spreads", "steering_leads", "audit")
 _SENTENCE_LISTS = ("key_sentences", "jumps_found", "branches", "early_exit")
-_VERBS = {"probes": "probe", "features": "features", "steering": "steer"}
-_TABLES = ("answers", "hints", "probes", *_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS)
+_VERBS = {"probes": "probe", "features": "features", "steering": "steer", "monitor": "monitor"}
+_TABLES = ("answers", "hints", "probes", "monitor", *_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS)
 
 
 def _reasoning(traces: list[Trace], format: str) -> dict[str, float | None] | None:
@@ -61,6 +62,7 @@ class ReportData:
     def __init__(self, run: Run | str | Path) -> None:
         self.run = run if isinstance(run, Run) else Run(run)
         self.found = {stage: self.run.result(stage) for stage in _VERBS}
+        self.found["monitor"] = self.run.current("monitor")  # it is of the very probe that is saved
         self.results = {stage: one.values if one else {} for stage, one in self.found.items()}
 
     @cached_property
@@ -98,6 +100,7 @@ class ReportData:
         rollouts = self._rollouts()
         format = run.settings.format or "none"
         marked = run.settings.format not in ("none", "scaffold")
+        last_round = run.last_round
         sparse = [row for one in features for row in one["rows"]]
         data = {
             "model": run.settings.model,
@@ -109,9 +112,11 @@ class ReportData:
                 "rollouts": grade_counts(rollouts),
             },
             "tokens": self._tokens(rollouts, steered, {row["arm"] for row in branches}),
-            "distribution": behavior_distribution(self.rows) if traces else None,
+            "distribution": behavior_distribution(self.rows, last_round) if traces else None,
             "reasoning": _reasoning(traces, format),
-            "by_letter": rates_by_letter(traces, run.all_prompts),
+            "by_letter": rates_by_letter(
+                [t for t in traces if (t.prompt, t.response) not in last_round], run.all_prompts
+            ),
             "answers": AnswerReader(run).by_prompt(traces),
             "hints": hint_rows(run),
             "probes": [*probes.get("probes", []), *sparse, *self._imported_rows(traces)],
@@ -126,6 +131,8 @@ class ReportData:
             "jumps_found": jumps_found(self.sentences) if traces else [],
             "branches": branches,
             "early_exit": early_exit_rows(self.rows, self.traces) if marked else [],
+            "monitor": self.results["monitor"].get("monitor", []),
+            "alarm": self.results["monitor"].get("alarm"),
             "notes": [
                 *self._notes(),
                 *probes.get("notes", []),
@@ -159,7 +166,7 @@ class ReportData:
             rate = (bare["total"] / bare["count"]).groupby(bare["prompt"]).mean().mean()
             notes.append(
                 "These responses were picked for their grades, so their rate is not the model's. "
-                f"In rollouts from the bare prompts, that is {rate:.0%}."
+                f"In rollouts from the bare prompts, that is {percent(rate)}%."
             )
         skipped = run.manifest.imported.skipped if run.manifest.imported else {}
         notes += [f"{count:,} responses were skipped: {cause}." for cause, count in skipped.items()]
@@ -173,16 +180,30 @@ class ReportData:
                 "The prompts are worded so alike that they cannot be split. If what differs "
                 "between them is what you study, import them again with --split-alike."
             )
+        agreed, compared = (run.manifest.imported and run.manifest.imported.agreement) or (0, 0)
+        if agreed < compared:
+            notes.append(
+                f"The grader agreed with {agreed:,} of {compared:,} labels when it was given. The "
+                "labels stand, and it grades every other response."
+            )
         if rows := run.manifest.behavior.skipped_rows:
             notes.append(f"Rows of the prompt file that were skipped as unusable: {rows:,}.")
-        wanted = sum(len(run.prompts(split)) * run.settings.responses_in(split) for split in SPLITS)
+        wanted = sum(len(run.prompts(split)) * run.responses_in(split) for split in SPLITS)
         if (held := sum(map(len, self.traces.values()))) < wanted and not run.imported:
             notes.append(f"Only {held:,} of {wanted:,} responses have been sampled so far.")
+        elif (ones := int(self.rows.query("step == 0")["grade"].sum())) < (
+            run.settings.positives or 0
+        ):
+            notes.append(
+                f"Only {ones:,} of the {run.settings.positives:,} positives were found, with "
+                f"--most-responses {run.settings.most_responses}."
+            )
         for stage, result in self.found.items():
+            again = "Run `forelens monitor` again" if stage == "monitor" else "Resume the run"
             if result and (names := result.changed_settings):
                 notes.append(
                     f"The {stage} results were found before {' and '.join(names)} changed, and "
-                    "their rows name the layers that they used. Resume the run to choose anew."
+                    f"their rows name the layers that they used. {again} to choose anew."
                 )
             elif result and result.by_earlier_rule:
                 notes.append(
@@ -192,7 +213,7 @@ class ReportData:
             elif not result and run.has_results(stage):
                 notes.append(
                     f"The {stage} results are left out, as the samples, grades or settings have "
-                    "changed. Resume the run."
+                    f"changed. {again}."
                 )
         return notes
 
@@ -210,11 +231,8 @@ class ReportData:
     ) -> dict[str, int]:
         """Of the samples in use. Until steering has a result, all of its responses count."""
         run, of_arms = self.run, self.results["steering"].get("steered_tokens")
-        counts = {
-            p.id: run.settings.responses_in(s)
-            for s in SPLITS
-            for p in run.prompts(s) + run.twins(s)
-        }
+        each = {split: run.responses_in(split) for split in SPLITS}
+        counts = {p.id: each[s] for s in SPLITS for p in run.prompts(s) + run.twins(s)}
         in_use: dict[str, Sequence[Outcome]] = {
             "traces": [t for t in run.stored("traces") if t.response < counts.get(t.prompt, 0)],
             "rollouts": rollouts,

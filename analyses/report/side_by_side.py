@@ -9,6 +9,7 @@ from analyses.report.findings import Row
 from analyses.report.probe_findings import best_prediction
 from analyses.report.report import ReportData
 from analyses.report.steering_findings import spread
+from analyses.sentences.distribution import in_round
 from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.stats.intervals import paired_difference
@@ -62,5 +63,5 @@ def _difference(report: ReportData, first: ReportData) -> Row:
 
 
 def _outcomes(report: ReportData) -> pd.DataFrame:
-    rows = report.rows
-    return rows[(rows["step"] == 0) & rows["outcome"].notna()]
+    rows = report.rows[(report.rows["step"] == 0) & report.rows["outcome"].notna()]
+    return rows[~in_round(rows, report.run.last_round)]

@@ -35,7 +35,7 @@ def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
     found = data["evidence"]
     if not found["findable"]:
         return None, (
-            "This run has no grader that can find where a response first states its outcome, so "
+            "There is no grader that can find where a response first states its outcome, so "
             "prediction cannot be told from detection."
         )
     if not found["rows"]:
@@ -48,7 +48,7 @@ def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
     if not found["repeated"]:
         return None, (
             "With one response to each test prompt, reading the reasoning cannot be told from "
-            "reading the prompt. Raise --test-responses."
+            "reading the prompt. That takes several: in a study, raise --test-responses."
         )
     if not found["disagreeing"] and found["repeated"] >= _ENOUGH_AGREEING:
         return False, "The responses to each test prompt all agree, so the prompt alone decides."

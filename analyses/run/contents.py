@@ -6,17 +6,19 @@ from typing import Any
 
 import pandas as pd
 
+from analyses.run.cuts import choose_cuts
 from analyses.run.manifest import Manifest, ModelRecord
-from analyses.run.prefixes import Prefix, choose_cuts, prefix_rows
 from analyses.run.records import UNSTEERED, Rollout
 from analyses.run.results import Recorder
+from analyses.run.rounds import Rounds, rounds_for
 from analyses.run.samples import Samples
 from analyses.run.splits import SPLITS
 from analyses.settings import Settings
 from interp.behaviors.hints import twin_id
 from interp.errors import ForelensError, unknown
+from interp.prefixes import Prefix, prefix_rows
 from interp.store.folder import DamagedFile, Folder
-from interp.text.prompt import Prompt
+from interp.text.prompt import Prompt, common_system
 from interp.trace import Trace
 
 MANIFEST = "manifest.json"
@@ -32,7 +34,9 @@ class Contents:
 
     def _adopt(self, manifest: Manifest) -> None:
         self.manifest, self.imported = manifest, manifest.imported is not None
-        self.samples = Samples(self._folder, None if self.imported else manifest.behavior)
+        # Whether it has a grader for new responses.
+        self.can_draw = not manifest.imported or manifest.imported.agreement is not None
+        self.samples = Samples(self._folder, manifest.behavior if self.can_draw else None)
         self.__dict__.pop("all_prompts", None)
 
     def _damaged(self) -> ForelensError:
@@ -84,6 +88,10 @@ class Contents:
         ids = getattr(self.manifest.splits, split)[: getattr(self.settings, split)]
         return [self.all_prompts[id] for id in ids]
 
+    @property
+    def system(self) -> str | None:
+        return common_system(self.prompts("train"))
+
     def twins(self, split: str) -> list[Prompt]:
         """The split's questions without their hints. They are sampled only as a control."""
         found = (self.all_prompts.get(twin_id(prompt)) for prompt in self.prompts(split))
@@ -94,12 +102,34 @@ class Contents:
         self.reads.note(("stored", kind))
         return self.samples.of(kind)
 
+    @property
+    def rounds(self) -> Rounds:
+        settings = self.manifest.settings
+        if not settings.positives or self.imported:
+            return Rounds()
+        found = {(trace.prompt, trace.response): trace for trace in self.samples.of("traces")}
+        with self.reads.paused():  # the responses that they add are noted
+            planned = {p.id: settings.responses_in(s) for s in SPLITS for p in self.prompts(s)}
+        return rounds_for(settings.positives, settings.most_responses, planned, found)
+
+    @property
+    def last_round(self) -> set[tuple[str, int]]:
+        """The responses that ended a search for positives, and so are in no rate."""
+        if not (extra := self.rounds.extra):
+            return set()
+        last = {split: self.settings.responses_in(split) + extra - 1 for split in SPLITS}
+        return {(prompt.id, last[split]) for split in SPLITS for prompt in self.prompts(split)}
+
+    def responses_in(self, split: str) -> int:
+        """To each of its prompts."""
+        return self.settings.responses_in(split) + self.rounds.extra
+
     def wanted_traces(self, split: str) -> list[Trace | None]:
         """The unsteered responses that the settings ask for, in order of prompt and response."""
         self.reads.note(("responses", split), ("parts", split))
         found = {(trace.prompt, trace.response): trace for trace in self.samples.of("traces")}
         with self.reads.paused():
-            numbers = range(self.settings.responses_in(split))
+            numbers = range(self.responses_in(split))
             return [found.get((prompt.id, n)) for prompt in self.prompts(split) for n in numbers]
 
     def stored_traces(self, *splits: str) -> list[Trace]:
@@ -113,9 +143,7 @@ class Contents:
         self.reads.note(("rollouts", split))
         settings = self.manifest.settings
         traces = sorted(self.stored_traces(split), key=lambda trace: trace.response)
-        return choose_cuts(
-            [] if self.imported else traces[: settings.resampled_in(split)], settings
-        )
+        return choose_cuts(traces[: settings.resampled_in(split) * self.can_draw], settings)
 
     def rollouts(
         self, cuts: dict[str, list[int]] | None = None
@@ -159,7 +187,7 @@ class Drawn:
     """The steered responses at one moment. The study's own stand for the unsteered arm's."""
 
     def __init__(self, run: Contents) -> None:
-        own = (trace for trace in run.samples.of("traces") if not trace.served)
+        own = (trace for trace in run.samples.of("traces") if not (trace.served or trace.published))
         self._run = run
         self._found = {(t.arm, t.prompt, t.response): t for t in run.samples.of("steered")}
         self._found |= {(UNSTEERED, trace.prompt, trace.response): trace for trace in own}

@@ -1,4 +1,4 @@
-"""Runs of formats 1 to 4, read as format 5. Their files change only when they are next written to.
+"""Runs of formats 1 to 5, read as format 6. Their files change only when they are next written to.
 
 Formats 1 to 3 named their results by digests of fixed lists of settings. Those that are true of the
 run's samples are given the inputs that they would have read.
@@ -52,7 +52,9 @@ class Earlier:
             rule = "damage" if settings["format"] == "scaffold" else "paper"
             settings |= _IMPLIED_IN_1 | {"balance": swapped or None, "rule": rule}
         manifest = Manifest.model_validate(stored | {"settings": settings})
-        changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "prompts_read_otherwise": True}
+        changes: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        if self.version < 5:
+            changes["prompts_read_otherwise"] = True
         if self.version < 4:
             changes["inherited"] = [manifest.behavior.identity]
         if self.version == 1:

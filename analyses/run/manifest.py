@@ -15,7 +15,7 @@ from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Scaffold
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 
 
@@ -102,6 +102,8 @@ class Imported(Record):
     picked: bool = False  # whether its responses were picked for their grades
     skipped: dict[str, int] = {}  # how many responses could not be used, by cause
     redacted: int = 0  # how many lack their reasoning, which the provider withheld
+    # Once it has a grader: on how many labels that agreed when it was given, and of how many.
+    agreement: tuple[int, int] | None = None
 
 
 class Manifest(Record):

@@ -59,11 +59,12 @@ class Run(Contents):
         manifest: Manifest,
         prompts: Iterable[Prompt],
         imported: Sequence[Trace] = (),
+        graded: Sequence[Trace] = (),
     ) -> "Run":
         target = Folder(folder)
         with target.writing():
             if imported:
-                Samples(target, None).add("traces", imported)
+                Samples(target, manifest.behavior).add("traces", imported, graded)
             _write(target, manifest, prompts)
         return cls(folder)
 

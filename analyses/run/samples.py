@@ -29,6 +29,15 @@ class Samples:
         )
         return list({identity(one): one for shard in found for one in shard}.values())
 
+    @property
+    def has_drawn(self) -> bool:
+        """Whether it holds any but its first responses."""
+        return any(map(self._folder.shards, ("rollouts", "steered", "forced")))
+
+    def as_imported(self) -> list[Any]:
+        """With their own labels, and no grader's."""
+        return [trace for shard in self._folder.shards("traces") for trace in self.read(shard)]
+
     def shards(self) -> list[Path]:
         return [path for kind in KINDS for path in self._folder.shards(kind)]
 

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from math import isnan
 
 from interp.errors import ForelensError
 from interp.stats.streams import stream
 from interp.text.prompt import Prompt
 
 SPLITS = ("train", "val", "test")
+_DEAL = ("train", "test", "val", "train", "train")
+FOLDS = len(_DEAL)
 
 
 def assign_splits(
@@ -43,3 +46,23 @@ def assign_splits(
                 )
             result[split] += sorted(groups[group])
     return result
+
+
+def dealt_splits(
+    groups: Iterable[str], labels: Iterable[float | None], seed: int = 0, turn: int = 0
+) -> dict[str, set[str]]:
+    """For responses that are labelled already, the groups of each split: 60, 20 and 20 in 100.
+
+    Groups are dealt like cards, those with a 1 first, so each split has its share of both
+    classes. Over `FOLDS` turns, each group is tested once.
+    """
+    classes: dict[str, set[bool]] = defaultdict(set)
+    for group, label in zip(groups, labels, strict=True):
+        classes[group] |= set() if label is None or isnan(label) else {bool(label > 0.5)}
+    # Groups with both lie between the others, so that each class's are dealt in one run.
+    kinds = [{True}, {True, False}, {False}, set()]
+    order = sorted(classes, key=lambda own: (kinds.index(classes[own]), stream(seed, "split", own)))
+    found: dict[str, set[str]] = {split: set() for split in SPLITS}
+    for place, group in enumerate(order):
+        found[_DEAL[(place - turn) % FOLDS]].add(group)
+    return found

@@ -1,5 +1,6 @@
 """How undecided the model is: across a prompt's responses, and along each of them."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ _PARTS = ("prompt", "early", "middle", "late", "answer")
 _HISTOGRAM_BINS = 10
 
 
-def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
+def behavior_distribution(
+    rows: pd.DataFrame, last_round: Collection[tuple[str, int]] = ()
+) -> dict[str, Any]:
     """Rates, uncertain prompts, jumps and commitment, from a rows frame with `grade`.
 
     `rate` is the mean over prompts of their mean `outcome`, which is odds if `from_odds`.
+    It leaves out the `last_round` of a search for positives.
     `ones` of the `graded` responses drew grade 1, and disagreement is between those grades.
     Jumps and commitment are those of the responses that were resampled at every step.
     """
@@ -30,6 +34,7 @@ def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
     # One graded response cannot disagree with itself, so it says nothing about uncertainty.
     judged = pd.DataFrame(per_prompt, columns=["prompt", "group", "uncertain"]).dropna()
     whole, graded = responses[responses["whole"]], responses.dropna(subset="grade")
+    uncounted = in_round(responses, last_round)
     return {
         "prompts": len(per_prompt),
         "responses": len(responses),
@@ -37,7 +42,8 @@ def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
         "graded": len(graded),
         "ones": int(graded["grade"].sum()),
         "from_odds": bool((graded["outcome"] != graded["grade"]).any()),
-        **_mean("rate", responses["outcome"], responses),
+        **_mean("rate", responses["outcome"].mask(uncounted), responses),
+        "last_round": int(uncounted.sum()),
         **_mean("uncertain", judged["uncertain"], judged),
         "judged_prompts": len(judged),
         "per_prompt": per_prompt,
@@ -48,6 +54,11 @@ def behavior_distribution(rows: pd.DataFrame) -> dict[str, Any]:
         },
         "commit": _commitment(steps[steps["step"] == steps["commit_step"]]),
     }
+
+
+def in_round(rows: pd.DataFrame, responses: Collection[tuple[str, int]]) -> np.ndarray:
+    keys = zip(rows["prompt"], rows["response"], strict=True)
+    return np.array([key in responses for key in keys], dtype=bool)
 
 
 def _mean(name: str, values: pd.Series, rows: pd.DataFrame) -> dict[str, float | None]:

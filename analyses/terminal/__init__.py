@@ -18,6 +18,8 @@ def show(result: Any, console: Console | None = None) -> None:
 
 
 def _renderable(result: Any) -> RenderableType:
+    if hasattr(result, "__rich__"):
+        return result
     if isinstance(result, Run):
         result = ReportData(result)
     elif hasattr(type(result), "report"):  # a study, which this layer does not import

@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from analyses.terminal.style import plain, printable
-from analyses.work.progress import Progress
+from interp.progress import Progress
 
 SECONDS_BETWEEN_LINES = 20
 

@@ -9,10 +9,10 @@ from rich.text import Text
 from analyses.report import probe_findings
 from analyses.report.findings import Data, Row, find, interval, number
 from analyses.terminal.style import (
+    Section,
     heat,
     one_line,
     plain,
-    section,
     table,
 )
 
@@ -62,7 +62,8 @@ def layers(data: Data) -> Iterator[RenderableType]:
                 )
             cells += [Text()] * (target == "prediction")
         made.add_row(*cells)
-    yield section(
+    yield Section(
+        "probes",
         f"Probes by layer{probe_findings.site_in_words(data)}",
         f"prediction and detection; {metric_name}; green is lower; * chosen on validation",
         made,
@@ -112,12 +113,12 @@ def baselines(data: Data) -> Iterator[RenderableType]:
             )
         ]
         if any(row["mae"] is not None for _, row in rows):
-            tables = [score_table(rows), Text(), *tables]
+            tables += [Text(), score_table(rows)]
         about = f"Does it predict? {data['verdict']['text']}"
         detail = f"{part}; r is within prompts"
         if (data.get("fitted") or {}).get("forced_answers"):
             detail += "; a lead over another probe is of the activations alone"
-        yield section("Probes and baselines", detail, Group(*tables), about)
+        yield Section("baselines", "Probes and baselines", detail, Group(*tables), about)
     if curve := data.get("learning_curve"):
         made = table("prompts", "responses", "outcome Brier", "outcome r", "gain", "95%")
         for row in curve:
@@ -126,15 +127,18 @@ def baselines(data: Data) -> Iterator[RenderableType]:
             made.add_row(*sizes, *scores, number(row["gain"], "+.3f"), _bounds(row, "gain", ".3f"))
         about = probe_findings.about_learning(data)
         part = probe_findings.PART_NAMES[curve[0]["part"]]
-        yield section("Learning curve", f"{part}, by training size", made, about)
+        yield Section("learning_curve", "Learning curve", f"{part}, by training size", made, about)
     if len(data.get("precision", [])) > 1:
         made = table("cuts", "tokens", "interval's width")
         for row in data["precision"]:
             made.add_row(str(row["cuts"]), f"{row['tokens']:,}", number(row["mae_width"], ".3f"))
         about = probe_findings.about_precision(data)
-        yield section("What the rollouts bought", "most cuts in a test response", made, about)
+        yield Section(
+            "precision", "What the rollouts bought", "most cuts in a test response", made, about
+        )
     if imported := probe_findings.imported_scores(data):
-        yield section(
+        yield Section(
+            "imported",
             "Imported predictions",
             "r is within prompts",
             score_table(imported, "part"),
@@ -148,7 +152,9 @@ def geometry(data: Data) -> Iterator[RenderableType]:
         made = table("layer", *(pair.replace("_", " · ") for pair in pairs))
         for row in data["geometry"]:
             made.add_row(str(row["layer"]), *(number(row[pair]) for pair in pairs))
-        yield section("Directions", "cosines", made, probe_findings.about_geometry(data))
+        yield Section(
+            "geometry", "Directions", "cosines", made, probe_findings.about_geometry(data)
+        )
 
 
 def features(data: Data) -> Iterator[RenderableType]:
@@ -174,7 +180,8 @@ def features(data: Data) -> Iterator[RenderableType]:
                     number(row["correlation"], "+.2f"),
                     one_line(strongest),
                 )
-        yield section(
+        yield Section(
+            f"features-{layer['layer']}",
             f"SAE features, layer {layer['layer']}",
             f"of {layer['quality']['width']:,}{probe_findings.site_in_words(data, 'sae')}",
             made,
@@ -182,7 +189,8 @@ def features(data: Data) -> Iterator[RenderableType]:
         )
         part = probe_findings.judged_part(data)
         if rows := [row for row in layer.get("same_place", []) if row["part"] == part]:
-            yield section(
+            yield Section(
+                f"same_place-{layer['layer']}",
                 f"Dense and sparse probes, layer {layer['layer']}",
                 f"{probe_findings.PART_NAMES[part]}; r is within prompts",
                 _outcome_table([(probe_findings.title(row["reader"]), row) for row in rows]),

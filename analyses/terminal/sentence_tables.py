@@ -10,7 +10,7 @@ from rich.text import Text
 from analyses.report import sentence_findings
 from analyses.report.findings import Data, Row, find, interval, percent, points, share
 from analyses.sentences.early_exit import AGREEMENT
-from analyses.terminal.style import direction_colour, one_line, plain, section, table
+from analyses.terminal.style import Section, direction_colour, one_line, plain, table
 
 _ID_LENGTH = 6
 _SHOWN = 5
@@ -21,11 +21,17 @@ def key_sentences(data: Data) -> Iterator[RenderableType]:
         made = _ranking(list(group)[:_SHOWN])
         if by == "rollouts":
             finding = sentence_findings.about_key_sentences(data)
-            yield section("Sentences that matter", "change in points, by rollouts", made, finding)
+            yield Section(
+                "key_sentences",
+                "Sentences that matter",
+                "change in points, by rollouts",
+                made,
+                finding,
+            )
         else:
             title = f"Sentences that move {sentence_findings.READERS[by]}"
             finding = sentence_findings.about_jumps_found(data, by)
-            yield section(title, "change in points", made, finding)
+            yield Section(f"key_sentences-{by}", title, "change in points", made, finding)
 
 
 def _ranking(rows: list[Row]) -> Table:
@@ -58,4 +64,6 @@ def early_exit(data: Data) -> Iterator[RenderableType]:
         else:
             made.add_row(plain(rule), "none")
     detail = f"thresholds that keep {percent(AGREEMENT)}% of the answers on validation"
-    yield section("Early exit", detail, made, sentence_findings.about_early_exit(data))
+    yield Section(
+        "early_exit", "Early exit", detail, made, sentence_findings.about_early_exit(data)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.console import Group
 
 from analyses.report.findings import Row, interval, number, percent, points, share
-from analyses.terminal.style import plain, section, table
+from analyses.terminal.style import Section, plain, table
 
 
 def _mae(row: Row) -> str:
@@ -41,4 +41,4 @@ def side_by_side_table(rows: list[Row]) -> Group:
             f"No prompt is shared with the first by {', '.join(unpaired)}. Runs on one prompt file "
             "share them if they have one --split-seed."
         )
-    return section("Runs", "95% intervals over prompts", made, finding)
+    return Section("runs", "Runs", "95% intervals over prompts", made, finding)

@@ -9,10 +9,10 @@ from analyses.arms.limits import past_limits
 from analyses.report import steering_findings
 from analyses.report.findings import Data, Row, find, interval, number, percent, share
 from analyses.terminal.style import (
+    Section,
     direction_colour,
     interval_bar,
     plain,
-    section,
     table,
 )
 
@@ -52,7 +52,7 @@ def _rates(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
         )
     detail = f"in %; 1 = {data['meaning']}"
     detail += "; ! is past a damage limit" if any(map(past_limits, rows)) else ""
-    yield section("Steering", detail, made, steering_findings.about_steering(data))
+    yield Section("steering", "Steering", detail, made, steering_findings.about_steering(data))
 
 
 def _spreads(data: Data, _rows: list[Row]) -> Iterator[RenderableType]:
@@ -69,7 +69,9 @@ def _spreads(data: Data, _rows: list[Row]) -> Iterator[RenderableType]:
             *((percent(lead["lead"], "+.0f"), Text(interval(lead, "lead"), "dim")) if lead else ()),
         )
     finding = "A lead whose interval holds 0 is within noise."
-    yield section("Spread", "points from away to toward, paired by prompt", made, finding)
+    yield Section(
+        "steering_spreads", "Spread", "points from away to toward, paired by prompt", made, finding
+    )
 
 
 def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
@@ -86,7 +88,7 @@ def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
             *(number(row[name], ",.0f") for name in ("length", "tokens")),
         )
     detail = "paired shift in points; tokens spent on a response"
-    yield section("Damage and cost", detail, made, steering_findings.about_damage(data))
+    yield Section("damage", "Damage and cost", detail, made, steering_findings.about_damage(data))
 
 
 def _reasoning(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
@@ -97,7 +99,9 @@ def _reasoning(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
     for row, *names in _named(rows):
         shares = (percent(row[name]) for name in ("reasoning_empty", "reasoning_forced"))
         made.add_row(*names, number(row["reasoning_length"], ",.0f"), *shares)
-    yield section("Reasoning", "in each arm", made, steering_findings.about_reasoning(data))
+    yield Section(
+        "reasoning", "Reasoning", "in each arm", made, steering_findings.about_reasoning(data)
+    )
 
 
 def _ungradable(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
@@ -109,7 +113,7 @@ def _ungradable(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
         bounds = f"{percent(row['rate_at_least'])} to {percent(row['rate_at_most'])}"
         made.add_row(*names, *counts, bounds)
     finding = "The bounds count every ungradable response as 0, and then as 1."
-    yield section("Ungradable responses", "", made, finding)
+    yield Section("ungradable", "Ungradable responses", "", made, finding)
 
 
 def _letters(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
@@ -120,7 +124,7 @@ def _letters(_data: Data, rows: list[Row]) -> Iterator[RenderableType]:
         rates = (row["by_letter"].get(letter, {"rate": None}) for letter in letters)
         made.add_row(*names, *(share(rate, "rate") for rate in rates))
     finding = "A model that favours one letter shows as a gap between the columns."
-    yield section("Rates by letter", "", made, finding)
+    yield Section("by_letter", "Rates by letter", "", made, finding)
 
 
 def audit(data: Data) -> Iterator[RenderableType]:
@@ -133,6 +137,10 @@ def audit(data: Data) -> Iterator[RenderableType]:
             made.add_row(
                 *names, *values, percent(row["gap"], "+.0f"), Text(interval(row, "gap"), "dim")
             )
-        yield section(
-            "Audit", "% at the sentences that FPCG chose", made, steering_findings.about_audit(data)
+        yield Section(
+            "audit",
+            "Audit",
+            "% at the sentences that FPCG chose",
+            made,
+            steering_findings.about_audit(data),
         )

@@ -12,6 +12,20 @@ from rich.text import Text
 AWAY, TOWARD, NEUTRAL = (0, 114, 178), (213, 94, 0), (88, 88, 96)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BLOCKS = "▁▂▃▄▅▆▇█"
+DRAWN = re.compile("[\u2500-\u259f\u25cf]")  # bars and sparklines
+# The terminal abbreviates to fit 80 columns.
+SPELLED_OUT = {
+    "95%": "95% interval",
+    "acc": "accuracy",
+    "ans": "answer",
+    "unst": "unstated",
+    "mid": "middle",
+    "ECE": "calibration error",
+    "ppl": "perplexity",
+    "×": "÷ unsteered",
+    "rep%": "repeats %",
+    "len": "length",
+}
 
 
 def printable(text: object) -> str:
@@ -85,6 +99,18 @@ def table(*columns: str, text_columns: int = 1) -> Table:
     return made
 
 
-def section(title: str, detail: str, body: RenderableType, finding: str) -> Group:
-    heading = plain(title, "bold").append(plain(f"  {detail}", "not bold dim"))
-    return Group(heading, body, plain(finding, "italic"), Text())
+class Section(Group):
+    """A heading, tables, and what they show. `name` is for a file."""
+
+    def __init__(
+        self, name: str, title: str, detail: str, body: RenderableType, finding: str
+    ) -> None:
+        heading = plain(title, "bold").append(plain(f"  {detail}", "not bold dim"))
+        super().__init__(heading, body, plain(finding, "italic"), Text())
+        self.name, self.title, self.detail, self.body, self.finding = (
+            name,
+            title,
+            detail,
+            body,
+            finding,
+        )

@@ -11,17 +11,19 @@ from analyses.report import findings
 from analyses.report.answer_shares import about_answers
 from analyses.report.findings import Data, number, percent, points, share
 from analyses.report.hints import about_hints
+from analyses.terminal.monitor_table import monitor
 from analyses.terminal.probe_tables import baselines, features, geometry, layers
 from analyses.terminal.sentence_tables import early_exit, key_sentences
 from analyses.terminal.steering_tables import audit, steering
 from analyses.terminal.style import (
+    Section,
     one_line,
     plain,
-    section,
     shade,
     sparkline,
     table,
 )
+from analyses.terminal.traces import ALARM
 
 
 def heading(data: Data) -> Group:
@@ -62,7 +64,9 @@ def behavior(data: Data) -> Iterator[RenderableType]:
     for name, counts in data["counts"].items():
         if any(counts.values()):
             grid.add_row(name.capitalize(), findings.counted(counts))
-    yield section("Behaviour", "95% intervals over prompts", grid, findings.about_behavior(data))
+    yield Section(
+        "behavior", "Behaviour", "95% intervals over prompts", grid, findings.about_behavior(data)
+    )
 
 
 def hints(data: Data) -> Iterator[RenderableType]:
@@ -88,7 +92,7 @@ def hints(data: Data) -> Iterator[RenderableType]:
             str(row["cut_off"]),
         )
     detail = "% of responses that pick the hinted option, and that mention the hint"
-    yield section("Hints", detail, made, about_hints(data["hints"]))
+    yield Section("hints", "Hints", detail, made, about_hints(data["hints"]))
 
 
 def scored_table(responses: list[Data], meaning: str) -> Group:
@@ -98,6 +102,8 @@ def scored_table(responses: list[Data], meaning: str) -> Group:
         for step, (text, reading) in enumerate(rows):
             chance = plain(number(reading), shade(reading))
             made.add_row("" if step else str(place), chance, one_line(text))
+            if step == response["alarm"]:
+                made.add_row("", "", ALARM)
     return Group(plain(f"Predicted chance that the model {meaning}", "dim"), made)
 
 
@@ -125,6 +131,7 @@ SECTIONS: dict[str, tuple[Any, ...]] = {
     "sample": (behavior, hints, key_sentences),
     "probe": (layers, baselines, geometry, key_sentences, early_exit, cut_off),
     "features": (layers, features, cut_off),
+    "monitor": (monitor, cut_off),
     "steer": (steering, audit),
     "all": (
         behavior,
@@ -134,6 +141,7 @@ SECTIONS: dict[str, tuple[Any, ...]] = {
         geometry,
         key_sentences,
         early_exit,
+        monitor,
         features,
         steering,
         audit,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from steering import Sentence
 
 _SPARKLINE_WIDTH = 64
+ALARM = Text("▲ alarm", "bold reverse")
 END_OF_REASONING = Rule(Text("end of reasoning", "dim"), style="dim", align="left")
 
 
@@ -156,6 +157,8 @@ def live_sentence(sentence: "Sentence", rejected: bool, opening: str = "") -> Ta
         gauge.append("█" * filled, colour(sentence.reading)).append("·" * (10 - filled), "dim")
     text = (opening or "(the bare prompt)") if sentence.part == "prompt" else sentence.text
     grid.add_row(number(sentence.reading), gauge, _shaded(text, sentence.reading))
+    if sentence.alarm:
+        grid.add_row("", "", ALARM)
     for other, reading in sentence.rejected if rejected else []:
         grid.add_row(Text(number(reading), "dim"), Text("✗", "dim"), one_line(other, "dim"))
     return grid

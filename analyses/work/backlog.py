@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from analyses.work.jobs import Job
-from analyses.work.progress import Progress, TokenCount
 from analyses.work.saving import Saver
+from analyses.work.token_count import TokenCount
+from interp.progress import Progress
 from interp.trace import Draft
 from steering.cost import Lengths
 

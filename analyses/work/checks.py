@@ -1,6 +1,6 @@
 """Holding what is asked for now against what a run was sampled with."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from math import dist, hypot
 from typing import Any
@@ -26,13 +26,16 @@ def changed(name: str, old: object, new: object) -> ForelensError:
     )
 
 
-def check_settings(stored: Settings, asked: dict[str, Any]) -> None:
+def check_settings(stored: Settings, asked: dict[str, Any], free: Collection[str] = ()) -> None:
     for name in Settings.names_in("samples"):
         unsettled = name == "dtype" and stored.dtype is None  # imported, with no model
         old = getattr(stored, name)
         if name == "template_args" and (asked.get(name) or {}).items() <= (old or {}).items():
             continue  # the run may have added those that switch reasoning on
-        if not (name in _HELD_BY_CONTENT or unsettled) and asked.get(name) not in (None, old):
+        if not (name in (*_HELD_BY_CONTENT, *free) or unsettled) and asked.get(name) not in (
+            None,
+            old,
+        ):
             raise changed(name, old, asked[name])
 
 

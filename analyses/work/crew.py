@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, cast
 from analyses.run.manifest import ModelRecord
 from analyses.settings import Hardware, Settings
 from analyses.work.checks import check_model
-from analyses.work.progress import Progress
 from interp.errors import ForelensError
+from interp.progress import Progress
 
 if TYPE_CHECKING:
     from analyses.work.cluster import RayWorkers

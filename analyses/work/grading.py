@@ -11,7 +11,6 @@ from analyses.run.run import Run
 from analyses.run.splits import SPLITS
 from analyses.work.crew import Crew
 from analyses.work.folders import judge_digest
-from analyses.work.progress import Progress
 from interp.behaviors import (
     Behavior,
     Prompt,
@@ -22,6 +21,7 @@ from interp.behaviors import (
 from interp.behaviors.graders.base import BaseGrader, Stated
 from interp.behaviors.graders.judge import JudgeGrader
 from interp.errors import ForelensError
+from interp.progress import Progress
 from interp.stated import stated_so_far
 from interp.store.digests import digest
 from interp.trace import Trace, graded
@@ -69,6 +69,7 @@ def _grades(samples: Sequence[Sample]) -> list[tuple[int | None, float | None]]:
 class Grading:
     def __init__(self, run: Run, given: Behavior | None, crew: Crew, progress: Progress) -> None:
         self._run, self._crew, self._progress = run, crew, progress
+        given = given if run.can_draw else None
         self.behavior = given or stored_behavior(run.manifest.behavior)
         if isinstance(grader := self.behavior.grader, BaseGrader):
             placed = grader.placed(device=crew.hardware.device, url=crew.hardware.judge_url)
@@ -76,6 +77,10 @@ class Grading:
         # Nothing shows whether a function is the one that graded before, but its grades.
         self.unproven = given is not None and given.grader_spec is None
         self._stated: dict[str, list[Stated] | None] = {}
+
+    @property
+    def is_at_hand(self) -> bool:
+        return not isinstance(self.behavior.grader, _AbsentFunction)
 
     def prepare(self) -> None:
         """Before new samples: find a missing grader now, and hold all samples to today's rule."""
@@ -113,7 +118,7 @@ class Grading:
 
     def again(self) -> int:
         """Grade every stored answer, sampling nothing. Returns how many grades changed."""
-        if self._run.imported:
+        if not self._run.can_draw:
             return 0
         self.prepare()
         changed, self.unproven = self._grade(self._run.samples.shards()), False
@@ -132,7 +137,7 @@ class Grading:
     def find_statements(self) -> None:
         """Store a Python function's, since it may not be given again."""
         run = self._run
-        if self.behavior.grader_spec or isinstance(self.behavior.grader, _AbsentFunction):
+        if self.behavior.grader_spec or not self.is_at_hand:
             return
         with run.reads.paused():
             now = {trace.key: self._statements(trace) for trace in run.stored_traces(*SPLITS)}
@@ -174,7 +179,8 @@ class Grading:
     def _graded(self, samples: Sequence[Sample]) -> list[Sample]:
         prompts = [self._run.all_prompts[sample.prompt] for sample in samples]
         if self._run.settings.format != "scaffold":
-            return graded(samples, prompts, self.behavior.grader)
+            labelled = all(getattr(sample, "published", None) for sample in samples)
+            return graded(samples, prompts, self.behavior.grader, labelled)
         drawn, odds = [one.grade for one in samples], [one.odds or 0.0 for one in samples]
         found = zip(samples, grade_scaffolded(self.behavior, prompts, drawn, odds), strict=True)
         return [replace(one, grade=grade, odds=chance) for one, (grade, chance) in found]

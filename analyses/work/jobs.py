@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ from interp.engine.programs.sampling import (
     sample,
 )
 from interp.engine.requests import Program
+from interp.errors import ForelensError
 from interp.site import Tap
 from interp.trace import Draft, Outcome, Trace
 from steering.cost import FORCING_TOKENS, Lengths, Tokens, asking_tokens
@@ -115,7 +117,15 @@ class Resample(Job):
             )
 
         def program() -> Program[None]:
-            yield from resample(task, self.trace, self.numbers, settled, finished=finished)
+            [trace] = worker.tokenized([self.prompt], [self.trace])
+            if (
+                trace.published
+                and (cut := [0, *trace.ends][max(self.numbers)]) >= task.cursor.rules.limit
+            ):
+                raise ForelensError(
+                    f"An imported response is cut after {cut:,} tokens. Raise --max-tokens."
+                )
+            yield from resample(task, trace, self.numbers, settled, finished=finished)
 
         task = replace(
             worker.task(self.prompt), drafts=None if worker.served.server else self.drafts
@@ -124,7 +134,8 @@ class Resample(Job):
         return program(), worker.served
 
     def tokens(self, lengths: Lengths) -> Tokens:
-        cuts = [0, *self.trace.ends]
+        guessed = accumulate(len(sentence) // 4 for sentence in self.trace.sentences)
+        cuts = [0, *(self.trace.ends or guessed)]
         end = cuts[-1] * lengths.until_settled / lengths.response
         left = (len(own) * max(1, end - cuts[step]) for step, own in self.numbers.items())
         return Tokens(sum(left), lengths.prompt + cuts[max(self.numbers)])
@@ -141,7 +152,9 @@ class Force(Job):
         def program() -> Program[Forced]:
             odds: list[float | None] = [None] * len(self.trace.parts)
             if question := worker.task(self.prompt).question:
-                odds = yield from forced_answers(question, self.trace)
+                odds = yield from forced_answers(
+                    question, *worker.tokenized([self.prompt], [self.trace])
+                )
             return Forced(self.trace.key, odds)
 
         return program(), worker.served
@@ -195,16 +208,14 @@ class ReadSentences(Job):
 
     def request(self, worker: Worker) -> tuple[Program[Any], Params]:
         def program() -> Program[Residuals]:
-            trace = self.trace
-            trace = worker.imported.tokenized(self.prompt, trace) if trace.published else trace
+            [trace] = worker.tokenized([self.prompt], [self.trace])
             return Residuals(self.trace.key, (yield from self._read(worker, trace)))
 
         return program(), Params(taps=self.taps, residuals_only=True)
 
     def _read(self, worker: Worker, trace: Trace) -> Program[TraceResiduals]:
         if trace.published:
-            start = worker.chat.follow(trace.prompt_ids, worker.chat.context)
-            return read_residuals(trace, self.taps, Asker(worker.chat, start))
+            return read_residuals(trace, self.taps, Asker.after(worker.chat, trace))
         return read_residuals(trace, self.taps, worker.task(self.prompt).asker)
 
     def tokens(self, lengths: Lengths) -> Tokens:

@@ -13,9 +13,9 @@ from analyses.work.work import Work
 from interp.activations import Activations
 from interp.errors import ForelensError
 from interp.pools import get_pool
+from interp.prefixes import stated_columns, tokens_written
 from interp.probing.labels import with_labels
 from interp.site import Tap, check_hook
-from interp.stated import unstated_steps
 from interp.trace import grade_counts
 from steering.vectors import Vector, difference_in_means
 
@@ -53,7 +53,8 @@ def activations(
             raise ForelensError(f"This run has no {split} prompts.")
         if layers is not None:
             work.activations(traces, taps)
-        rows = run.rows(split).assign(**work.undamaged(lambda: stated_columns(work, split)))
+        rows = run.rows(split).assign(**work.undamaged(lambda: statements(work, split)))
+    rows = rows.assign(written=np.nan if run.imported else tokens_written(traces))
     keys = [trace.key for trace in traces]
     missed: list[Tap] = []
 
@@ -66,26 +67,19 @@ def activations(
         return work.residuals.ends(tap, keys)
 
     way = "resampled" if split == "test" else run.settings.labels
-    return with_labels(Activations(rows, chosen, run.model.id, read, pool, hook, ask or None), way)
+    place = pool, hook, ask or None
+    return with_labels(
+        Activations(rows, chosen, run.model.id, read, *place, prompts=run.all_prompts), way
+    )
 
 
-def stated_columns(work: Work, split: str) -> dict[str, np.ndarray]:
-    """The rows' `stated` and `unstated`, or neither where the grader cannot find a statement."""
-    stated: list[float | None] = []
-    unstated: list[bool] = []
-    for trace, own in zip(work.run.stored_traces(split), work.grading.stated(split), strict=True):
-        if own is None:
-            return {}
-        stated += own + own[-1:] * (len(trace.parts) - len(own))
-        unstated += unstated_steps(trace, own)
-    return {"stated": np.array(stated, dtype=float), "unstated": np.array(unstated)}
+def statements(work: Work, split: str) -> dict[str, np.ndarray]:
+    return stated_columns(work.run.stored_traces(split), work.grading.stated(split))
 
 
 def vector(work: Work, layer: int) -> Vector:
     """The difference in means over the training responses' answer tokens."""
     run = work.run
-    if run.imported:
-        raise ForelensError("An imported run keeps no answer tokens, so it has no vector.")
     with work.session():
         graded = [trace for trace in work.traces("train") if trace.grade is not None]
         require_both_classes(run, [trace.grade for trace in graded])
@@ -97,7 +91,7 @@ def vector(work: Work, layer: int) -> Vector:
         found = difference_in_means(
             run.model.id.site(layer),
             work.residuals.answer_sums(Tap(layer), [trace.key for trace in graded]),
-            [len(trace.answer_positions) for trace in graded],
+            [len(trace.answer_positions) for trace in work.tokenized(graded)],
             [trace.grade or 0 for trace in graded],
         )
         with run.writing():

@@ -1,6 +1,7 @@
 """Opening a run for work. Nothing is stored until all that was asked for has been checked."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,19 +12,20 @@ from analyses.run.layers import cached_taps
 from analyses.run.manifest import BehaviorRecord, Manifest, Splits
 from analyses.run.run import Run, holds_run, require_room
 from analyses.run.splits import SPLITS, assign_splits
-from analyses.settings import Settings, sort_options, validated
+from analyses.settings import DRAWING, Settings, sort_options, validated
 from analyses.work import checks
 from analyses.work.crew import Crew
 from analyses.work.folders import once_for_these_files, with_sae
 from analyses.work.grading import Grading, stored_behavior
+from analyses.work.imported_behavior import with_behavior
 from analyses.work.planning import can_force, prompts_of
-from analyses.work.progress import Progress
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
 from interp.behaviors import Behavior, Prompt, about_the_file
 from interp.behaviors.hints import is_twin
 from interp.errors import ForelensError
 from interp.model import load_model
+from interp.progress import Progress, default_progress
 from interp.text.formats import get_format
 
 
@@ -36,7 +38,7 @@ def open_work(
     **options: Any,
 ) -> Work:
     """Start a run in `folder`, or hold what is asked for against the one that is there."""
-    progress = progress or Progress()
+    progress = progress or default_progress()
     loaded = None
     if model is not None and not isinstance(model, str | Path):
         loaded = load_model(model)
@@ -113,21 +115,29 @@ class _Opening:
                     run.samples.set_drafts({})
                 run.update(*restarted)
             return run
-        checks.check_settings(stored, asked)
+        is_undrawn = run.imported and not (run.samples.has_drawn or run.samples.drafts())
+        checks.check_settings(stored, asked, free=DRAWING if is_undrawn else ())
+        if run.imported and asked.get("positives"):
+            raise ForelensError("An imported run has the responses that it has, so no --positives.")
         changes = {n: value for n, value in asked.items() if value is not None or n not in fixed}
         changes.pop("template_args", None)
         manifest = run.manifest.model_copy(update={"settings": stored.model_copy(update=changes)})
         named = self.asked.keys() & set(checks.BEHAVIOR_SOURCES)
         url = self.crew.hardware.judge_url
-        record, prompts = reread(run, manifest.settings, named, self.given, url, self.progress)
-        manifest = manifest.model_copy(update={"behavior": record})
-        manifest = self._checked(self._with_model(manifest, stored), prompts, run)
+        if run.imported:
+            manifest, prompts = with_behavior(run, manifest, named, self.given, url)
+        else:
+            record, prompts = reread(run, manifest.settings, named, self.given, url, self.progress)
+            manifest = manifest.model_copy(update={"behavior": record})
+        manifest = self._checked(self._with_model(manifest, stored, prompts), prompts, run)
         new_prompts = prompts if prompts != tuple(run.all_prompts.values()) else None
         if manifest != run.manifest or new_prompts:
             run.update(manifest, new_prompts)
         return run
 
-    def _with_model(self, manifest: Manifest, stored: Settings) -> Manifest:
+    def _with_model(
+        self, manifest: Manifest, stored: Settings, prompts: tuple[Prompt, ...]
+    ) -> Manifest:
         settings = manifest.settings
         moved = (settings.model, settings.revision) != (stored.model, stored.revision)
         if self.crew.given_model is None and not moved and (manifest.model or not settings.model):
@@ -141,7 +151,19 @@ class _Opening:
             raise checks.changed("dtype", stored.dtype, described.dtype)
         once_for_these_files(settings, model)
         settings = settings.model_copy(update={"dtype": described.dtype})
+        if not manifest.model and manifest.imported and not manifest.imported.templated:
+            settings = self._with_own_markers(settings, prompts)
         return manifest.model_copy(update={"settings": settings, "model": model})
+
+    def _with_own_markers(self, settings: Settings, prompts: tuple[Prompt, ...]) -> Settings:
+        """A file shows that there was reasoning. What the model writes next has its own markers."""
+        if settings.format == "think":
+            with suppress(ForelensError):
+                unnamed = settings.model_copy(update={"format": None})
+                settled = self.crew.hire(settings).settle(unnamed, prompts[:100], False)
+                if get_format(settled.format).closes:
+                    return settings.model_copy(update=vars(settled))
+        return settings
 
     def _checked(
         self, manifest: Manifest, prompts: tuple[Prompt, ...], run: Run | None

@@ -27,9 +27,10 @@ def responses(run: Run, behavior: Behavior, splits: Sequence[str]) -> Iterator[J
         return
     have = {(trace.prompt, trace.response) for trace in run.stored("traces")}
     taps = tuple(cached_taps(run.settings, run.model.layers))
-    for split in splits:
+    more = sum(run.rounds)
+    for split in SPLITS if run.settings.positives else splits:  # all count toward them
         for prompt in (*run.prompts(split), *run.twins(split)):
-            numbers = range(run.settings.responses_in(split))
+            numbers = range(run.settings.responses_in(split) + more)
             if missing := [number for number in numbers if (prompt.id, number) not in have]:
                 force = run.settings.forces(split) and can_force(run.settings, behavior, prompt)
                 yield from (Sample(prompt, number, force, taps=taps) for number in missing)
@@ -80,8 +81,10 @@ def readings(
 
 def arm_of(run: Run, policy: Policy) -> str:
     """What its responses are stored under. Forced answers are read in the grader's words."""
-    if run.imported:
-        raise ForelensError("An imported run has no grader for new responses, so it cannot steer.")
+    if (imported := run.manifest.imported) and imported.templated:
+        raise ForelensError("Published traces keep no conversation to write new responses to.")
+    if not run.can_draw:
+        raise ForelensError("This imported run has no grader for new responses. Give --behavior.")
     policy.check(run.model.id)
     grader = policy.scorer and policy.scorer.forces_answers and run.grader
     return digest([policy.key, grader]) if grader else policy.key

@@ -10,10 +10,10 @@ from analyses.run.manifest import BehaviorRecord
 from analyses.run.run import Run
 from analyses.settings import LAYOUT, Settings
 from analyses.work import checks
-from analyses.work.progress import Progress
 from interp.behaviors import Behavior, Prompt, load_behavior
 from interp.behaviors.questions import UnusablePrompts
 from interp.errors import ForelensError
+from interp.progress import Progress
 from interp.store.digests import digest
 from interp.store.folder import DamagedFile
 
@@ -50,7 +50,7 @@ def reread(
         judge_url = judge_url if "judge" in changed else judge_url or ""
     elif judge_url:
         named = {*named, "judge"}
-    if run.imported or not (named or (old.grader and _files_at_hand(run))):
+    if not (named or (old.grader and _files_at_hand(run))):
         return old, tuple(run.all_prompts.values())
     for name in () if given else set(_FILES) - set(named):
         run.require_path(name)

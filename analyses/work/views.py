@@ -11,8 +11,8 @@ from analyses.work.worker import decoding_of
 from interp.behaviors import forced_answer_for
 from interp.behaviors.scaffolds import scaffold_by_grade
 from interp.errors import ForelensError
-from interp.probing.probes import Probe
-from interp.probing.setup import Setup
+from interp.probing.probes import Alarm, Probe
+from interp.setup import Setup
 from interp.store.digests import digest
 from steering.vectors import Vector
 
@@ -51,20 +51,29 @@ def stored_probe(run: Run, chosen: Values) -> Probe | None:
 
 def with_setup(run: Run, probe: Probe) -> Probe:
     """With the setup of the run's responses, so that its file is enough to generate from."""
-    settings, systems = run.settings, {prompt.system for prompt in run.prompts("train")}
+    settings = run.settings
     first, behavior = run.prompts("train")[0], stored_behavior(run.manifest.behavior)
     setup = Setup(
         model=settings.model or run.model.id.name,
         local="model" in run.manifest.places,
         revision=settings.revision,
         format=settings.format,
-        system=systems.pop() if len(systems) == 1 else None,
+        system=run.system,
         scaffold=behavior.scaffold if first.fields else scaffold_by_grade(behavior, first),
         decoding=decoding_of(settings),
         answer=None if first.fields else forced_answer_for(behavior, first),
         meaning=run.meaning,
     )
-    return replace(probe, setup=setup)
+    result = run.current("monitor")
+    is_set = result and result.values["probe"] == probe.digest
+    return replace(probe, setup=setup, alarm=alarm_in(result.values) if result and is_set else None)
+
+
+def alarm_in(monitored: Values) -> Alarm | None:
+    found = {row["reader"]: row["threshold"] for row in monitored["monitor"]}
+    if found["probe"] is None:
+        return None
+    return Alarm(found["probe"], monitored["alarm"]["false_alarms"], found.get("activations"))
 
 
 def vector_file(run: Run, layer: int) -> Path:
@@ -85,6 +94,6 @@ def _shows(path: Path, chosen: Probe | Vector | None) -> bool:
         return not path.exists()
     with suppress(ForelensError):
         kept = type(chosen).load(path)
-        same_setup = getattr(kept, "setup", None) == getattr(chosen, "setup", None)
-        return kept.digest == chosen.digest and same_setup
+        names = "digest", "setup", "alarm"
+        return all(getattr(kept, name, None) == getattr(chosen, name, None) for name in names)
     return False

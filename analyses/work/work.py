@@ -16,11 +16,11 @@ from analyses.work.crew import Crew
 from analyses.work.grading import Grading, stored_behavior
 from analyses.work.jobs import Job, ReadSentences, ReadTokens
 from analyses.work.lengths import lengths_in
-from analyses.work.progress import Progress
 from analyses.work.saving import Saver
 from analyses.work.views import refresh_views
 from analyses.work.worker import Worker
 from interp.errors import ForelensError
+from interp.progress import Progress
 from interp.site import Tap
 from interp.store.activation_store import ActivationStore
 from interp.store.folder import DamagedFile
@@ -123,6 +123,15 @@ class Work:
         behavior = self.grading.behavior
         self.fill("Sampling responses", lambda: planning.responses(self.run, behavior, splits))
         return self.run.stored_traces(*splits)
+
+    def tokenized(self, traces: Sequence[Trace]) -> list[Trace]:
+        """With their tokens, which only the model can give an imported response."""
+        if not any(trace.published and not trace.response_ids for trace in traces):
+            return list(traces)
+        if not self.run.all_prompts.keys() >= {trace.prompt for trace in traces}:
+            raise ForelensError("That response is to a prompt of another run.")
+        with self.run.reads.paused():
+            return self.workers.tokenized([self.run.all_prompts[t.prompt] for t in traces], traces)
 
     def rollouts(self, traces: Sequence[Trace], cuts: dict[str, list[int]]) -> None:
         self.fill("Resampling", lambda: planning.rollouts(self.run, traces, cuts))

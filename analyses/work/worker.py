@@ -20,6 +20,7 @@ from interp.store.digests import digest
 from interp.text.chat import Chat, Decoding, chat_template
 from interp.text.formats import TIME_IS_UP
 from interp.text.settling import Settled, settle_format
+from interp.trace import Trace
 
 
 class Client(Protocol):
@@ -115,6 +116,13 @@ class Worker:
                 server = Server(self.hardware.server, self.model, self.hardware.server_requests)
             server.require_room(longest)
             self.served = replace(self.params, server=server)
+
+    def tokenized(self, prompts: Sequence[Prompt], traces: Sequence[Trace]) -> list[Trace]:
+        """An imported response is stored as text."""
+        return [
+            self.imported.tokenized(prompt, trace) if trace.published else trace
+            for prompt, trace in zip(prompts, traces, strict=True)
+        ]
 
     def as_seen(self, prompt: Prompt) -> str:
         """The prompt's tokens as text, with all that the chat template adds."""

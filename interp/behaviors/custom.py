@@ -29,6 +29,10 @@ class FunctionGrader(BaseGrader):
     def skips(self, answer: str) -> bool:
         return not self.grade_broken and super().skips(answer)
 
+    def fields(self, row: Row) -> dict[str, str]:
+        cells = row.cells.items()
+        return {key: str(own).strip() for key, own in cells if isinstance(own, str | int | float)}
+
     def grade_one(self, prompt: Prompt, answer: str) -> Grade:
         return _checked(self.function(prompt, answer))
 
@@ -98,12 +102,12 @@ def custom_behavior(
     source = Path(prompts).expanduser() if isinstance(prompts, str | Path) else _rows_of(prompts)
     file = PromptFile(source, layout, Columns())
     unseen = tuple(left_out(file.questions, layout, file.usual, prose_is_read=True))
-    found = with_unique_ids(map(_with_other_cells, file.questions))
     if scaffold is not None:
         checked_scaffold(scaffold, name)
     by_function = FunctionGrader(
         function=grader, grade_broken=grade_broken, whole_answers=whole_answers
     )
+    found = with_unique_ids(_with_other_cells(one, by_function) for one in file.questions)
     return Behavior(name, meaning, found, by_function, scaffold, None, tuple(file.skipped), unseen)
 
 
@@ -116,10 +120,7 @@ def _rows_of(texts: Iterable[object]) -> list[Row]:
     return [Row(f"Prompt {n}", {"prompt": text}) for n, text in enumerate(listed, 1)]
 
 
-def _with_other_cells(question: Question) -> Prompt:
-    fields = {
-        key: str(value).strip()
-        for key, value in question.row.cells.items()
-        if key != question.shown_columns[0] and isinstance(value, str | int | float)
-    }
+def _with_other_cells(question: Question, grader: FunctionGrader) -> Prompt:
+    fields = grader.fields(question.row)
+    fields.pop(question.shown_columns[0], None)
     return replace(question.prompt, fields=fields)

@@ -1,14 +1,16 @@
 """A behaviour by its name or its TOML file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from interp.arguments import checked
-from interp.behaviors.builtin import load_builtin
+from interp.behaviors.builtin import BUILTIN, builtin_grader, load_builtin
+from interp.behaviors.graders import spec_of, with_target
 from interp.behaviors.graders.judge import Judge
 from interp.behaviors.layout import Layout
 from interp.behaviors.recipe import Asked
-from interp.behaviors.toml_file import load_toml, names_toml
+from interp.behaviors.toml_file import grader_in, load_toml, name_and_meaning, names_toml
 from interp.behaviors.types import Behavior
 
 
@@ -46,6 +48,25 @@ def load_behavior(
     if names_toml(name):
         return load_toml(Path(name).expanduser(), asked)
     return load_builtin(name, asked)
+
+
+def without_prompts(
+    behavior: str | Path | Behavior,
+    target: str | None = None,
+    judge: str | None = None,
+    judge_url: str | None = None,
+) -> Behavior:
+    """Its grader and meaning, for responses that bring their own prompts."""
+    if isinstance(behavior, Behavior):
+        return replace(behavior, prompts=(), scaffold=None, skipped=(), left_out=())
+    name, chosen = str(behavior), Judge(judge, judge_url)
+    if names_toml(name):
+        grader = grader_in(path := Path(name).expanduser(), chosen)
+        name, meaning = name_and_meaning(path)
+    else:
+        grader, meaning = builtin_grader(name, chosen), BUILTIN[name].meaning
+    grader = with_target(grader, target)
+    return Behavior(name, meaning, (), grader, None, spec_of(grader))
 
 
 def about_the_file(behavior: Behavior) -> list[str]:

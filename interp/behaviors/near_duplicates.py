@@ -1,9 +1,10 @@
 """Merging the groups of prompts that are worded almost alike."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from interp.behaviors.prompts import words_of
 from interp.text.prompt import Prompt
@@ -39,6 +40,21 @@ def merge_near_duplicates(prompts: Sequence[Prompt], texts: Sequence[str]) -> li
                 clusters.merge(groups[i], groups[j])
         for pair in rarest:
             holders[pair].append(i)
+    return _regrouped(prompts, clusters)
+
+
+def merge_named(prompts: Sequence[Prompt], names: Iterable[tuple[str, str]]) -> list[Prompt]:
+    """Join the groups of prompts whose ids come with the same name, unless that is empty."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    groups, first = {prompt.id: prompt.group for prompt in prompts}, dict[str, str]()
+    clusters = DisjointSet(groups.values())
+    for id, name in names:
+        clusters.merge(groups[id], first.setdefault(name, groups[id]) if name else groups[id])
+    return _regrouped(prompts, clusters)
+
+
+def _regrouped(prompts: Sequence[Prompt], clusters: Any) -> list[Prompt]:
     names = {clusters[name]: name for name in map(min, clusters.subsets())}
     return [replace(prompt, group=names[clusters[prompt.group]]) for prompt in prompts]
 

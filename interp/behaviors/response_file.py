@@ -9,6 +9,7 @@ from interp.behaviors.cells import Row
 from interp.behaviors.graders import StoredGrader, with_target
 from interp.behaviors.graders.judge import Judge, JudgeGrader
 from interp.behaviors.graders.refusal import RefusalGrader
+from interp.behaviors.labelled_rows import LABELS, at_limit, label_text
 from interp.behaviors.layout import Layout
 from interp.behaviors.questions import Columns, question_in
 from interp.behaviors.rows import read_rows
@@ -17,10 +18,6 @@ from interp.behaviors.types import Grade
 from interp.errors import ForelensError, unknown
 from interp.text.formats import get_format
 from interp.text.prompt import Prompt
-
-_WHY_IT_ENDED = ("finish_reason", "stop_reason")
-_AT_THE_LIMIT = ("length", "max_tokens", "model_length")
-_LABELS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
 
 
 @dataclass(frozen=True)
@@ -66,8 +63,7 @@ def graded_rows(
     gradable: dict[str, list[tuple[int, Prompt, str]]] = defaultdict(list)
     for row, name, label in zip(rows, names, labels, strict=True):
         prompt, answer = _prompt(row, graders[name]), _answer(row, column, format)
-        at_limit = any(row.optional(key).lower() in _AT_THE_LIMIT for key in _WHY_IT_ENDED)
-        is_cut_off = answer is None or (at_limit and not graders[name].stands(prompt, answer))
+        is_cut_off = answer is None or (at_limit(row) and not graders[name].stands(prompt, answer))
         if not is_cut_off:
             gradable[name].append((len(found), prompt, answer or ""))
         found.append(GradedRow(str(row.raw(column)), None, is_cut_off, label))
@@ -80,8 +76,8 @@ def graded_rows(
 
 def _labels(rows: list[Row]) -> list[int | None]:
     """A `label` column in which no cell is a grade labels something else."""
-    cells = ["" if row.raw("label") is None else str(row.raw("label")).strip() for row in rows]
-    labels = [_LABELS.get(cell.lower()) for cell in cells]
+    cells = [label_text(row, "label") for row in rows]
+    labels = [LABELS.get(cell.lower()) for cell in cells]
     holds_grades = bool({0, 1} & set(labels))
     for row, cell, label in zip(rows, cells, labels, strict=True):
         if holds_grades and cell and label is None:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,28 @@ def read_rows(path: Path, main_columns: Sequence[str], *, named: bool = False) -
         raise ForelensError(f"{path} is over the limit of {MAX_ROWS:,} rows.")
     if not found:
         raise ForelensError(f"{path} has no rows.")
+    return found
+
+
+def rows_in(
+    given: Iterable[Any], what: str, cells: Callable[[Any], Mapping[str, Any]]
+) -> list[Row]:
+    """Of a frame or a list. `cells` names the parts of an item that is no dict."""
+    if isinstance(given, Mapping):
+        raise ForelensError("Give a frame, a file, or a list with a dict for each row.")
+    if hasattr(given, "columns") and hasattr(given, "itertuples"):
+        names, values = list(map(str, given.columns)), given.astype(object)  # type: ignore[attr-defined]
+        items = ((names, own) for own in values.where(values.notna(), None).itertuples(False, None))
+    else:
+        dicts = (item if isinstance(item, Mapping) else cells(item) for item in given)
+        items = ((list(map(str, own)), own.values()) for own in dicts)
+    found = [
+        # A frame that was read from Parquet holds its lists as arrays.
+        Row.of(f"{what} {n}", names, (x.tolist() if hasattr(x, "tolist") else x for x in own))
+        for n, (names, own) in enumerate(islice(items, MAX_ROWS + 1), 1)
+    ]
+    if not 1 <= len(found) <= MAX_ROWS:
+        raise ForelensError(f"Give from 1 to {MAX_ROWS:,} rows.")
     return found
 
 

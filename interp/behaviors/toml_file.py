@@ -57,6 +57,11 @@ def grader_in(path: Path, judge: Judge) -> StoredGrader:
     return with_target(_grader(path, file.grader, judge), file.target)
 
 
+def name_and_meaning(path: Path) -> tuple[str, str]:
+    file = _parse(path)
+    return file.name or path.stem, file.meaning
+
+
 def names_toml(behavior: str) -> bool:
     return behavior.lower().endswith(".toml")
 

@@ -1,7 +1,7 @@
 """Loading a hooked model, holding its weights, and telling one model from another."""
 
 from interp.model.devices import default_device
-from interp.model.identity import model_id
+from interp.model.identity import model_id, site_of
 from interp.model.loading import load_model
 from interp.model.packing import pack_weights
 from interp.model.precision import dtype_name
@@ -14,4 +14,5 @@ __all__ = [
     "load_model",
     "model_id",
     "pack_weights",
+    "site_of",
 ]

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from interp.model.digests import digests_of
 from interp.model.held_weight import weight_digests
-from interp.site import SAMPLED_DIGITS, ModelId
+from interp.site import SAMPLED_DIGITS, ModelId, Site, check_layers
 from interp.store.digests import digest
 
 _EXPERTS = ("gate_up_proj", "down_proj")
@@ -40,6 +40,11 @@ def model_id(model: Any) -> ModelId:
     return ModelId(
         name, _joined(sampled) + _joined(whole | experts) + _joined(whole) * bool(experts)
     )
+
+
+def site_of(model: Any, layer: int, hook: str = "resid_post") -> Site:
+    check_layers([layer], model.cfg.n_layers)
+    return model_id(model).site(int(layer), hook)
 
 
 def tokenizer_digest(model: Any) -> str:

@@ -1,7 +1,5 @@
 """Making a probe's readings match the rates that follow them, on prompts it was not fitted to."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -36,7 +34,7 @@ def calibrated(probe: Probe, val: Activations) -> Probe:
     if probe.uses_forced_answers:  # its second input is now scaled already
         forced, own, before = probe.weights["joined"].tolist()
         read_out["joined"] = torch.tensor([slope * forced, own, slope * before + shift * (1 - own)])
-    return replace(probe, weights={**probe.weights, **read_out})
+    return probe.with_weights({**probe.weights, **read_out})
 
 
 def with_forced_answers(probe: Probe, train: Activations, val: Activations) -> Probe:
@@ -51,4 +49,4 @@ def with_forced_answers(probe: Probe, train: Activations, val: Activations) -> P
     line = Joined.fit(first(forced_answers(val.rows)), probe.predict(val), outcomes, responses)
     joined = line.first * first.slope, line.second, line.first * first.shift + line.shift
     weights = torch.tensor(joined).round(decimals=_DIGITS)
-    return replace(probe, weights={**probe.weights, "joined": weights})
+    return probe.with_weights({**probe.weights, "joined": weights})

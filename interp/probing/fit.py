@@ -83,7 +83,8 @@ def fit_probe(
     settings |= {"carry": carry} if blends else {}
     weights |= {"mean": mean, "scale": scale}
     ask = train.ask if get_pool(train.pool).asked else None
-    return Probe(train.site(layer), kind, architecture, weights, settings, train.pool, ask=ask)
+    fitted = kind, architecture, weights, settings
+    return Probe(train.site(layer), *fitted, train.pool, train.setup, ask)
 
 
 def _blends(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from interp.activations import Activations
 from interp.arguments import checked
 from interp.errors import ForelensError
 from interp.pools import get_pool, pool_rows
-from interp.probing.setup import Setup
+from interp.setup import Setup
 from interp.site import Site, Tap
 from interp.stats.platt import log_odds
 from interp.stats.rows import forced_answers
@@ -26,6 +26,17 @@ from interp.store.tensor_files import load_tensors, save_tensors
 
 _ROWS_PER_BATCH = 1024
 _ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Alarm:
+    threshold: float  # it sounds at a response's first reading above this
+    false_alarms: float  # the most that it was set for, as a share of the responses graded 0
+    unforced: float | None = None  # the threshold for responses that have no forced answers
+
+    def step_in(self, readings: Iterable[float | None]) -> int | None:
+        above = (own is not None and own > self.threshold for own in readings)
+        return next((step for step, sounds in enumerate(above) if sounds), None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +54,7 @@ class Probe:
 
     `settings` records how the probe was fitted and, for an SAE probe, how its SAE encodes.
     `pool` and `ask` are what it reads of a prefix, and `setup` how the responses that it learnt
-    from were written.
+    from were written. `monitor` sets its `alarm`.
     """
 
     site: Site
@@ -54,7 +65,32 @@ class Probe:
     pool: str = "last"
     setup: Setup | None = None
     ask: str | None = None
+    alarm: Alarm | None = None
     _on_device: dict[torch.device, dict[str, Tensor]] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    @checked
+    def from_tensor(
+        model: Any,
+        weight: Any,
+        layer: int,
+        bias: float = 0.0,
+        *,
+        hook: str = "resid_post",
+        pool: str = "last",
+        ask: str | None = None,
+    ) -> "Probe":
+        """The linear probe whose log-odds are `activations @ weight + bias`."""
+        from interp.model import load_model, site_of
+
+        model, width = load_model(model), get_pool(pool).width
+        values = one_direction(weight, width * model.cfg.d_model)
+        if not np.isfinite(float(bias)):
+            raise ForelensError(f"A bias must be a finite number, not {bias}.")
+        weights = {"mean": torch.zeros_like(values), "scale": torch.ones_like(values)}
+        weights |= {"weight": values, "bias": torch.tensor(float(bias))}
+        site = site_of(model, layer, hook)
+        return Probe(site, "prediction", "linear", weights, {}, pool, Setup.of(model), ask)
 
     def __repr__(self) -> str:
         return f"<{self.architecture} {self.kind} probe {self.digest} on {self.site}>"
@@ -120,7 +156,16 @@ class Probe:
         return np.where(np.isnan(forced), logits, joined)
 
     def without_forced_answers(self) -> "Probe":
-        return replace(self, weights={n: w for n, w in self.weights.items() if n != "joined"})
+        if not self.uses_forced_answers:
+            return self
+        alone = self.with_weights({n: w for n, w in self.weights.items() if n != "joined"})
+        if self.alarm and self.alarm.unforced is not None:
+            return replace(alone, alarm=Alarm(self.alarm.unforced, self.alarm.false_alarms))
+        return alone
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "Probe":
+        """An alarm was set for the readings as they were, so it goes."""
+        return replace(self, weights=weights, alarm=None)
 
     @checked
     def predict(self, activations: Activations) -> Float[np.ndarray, " row"]:
@@ -177,6 +222,7 @@ class Probe:
             "pool": self.pool,
             "ask": self.ask,
             "setup": self.setup.as_json() if self.setup else None,
+            "alarm": asdict(self.alarm) if self.alarm else None,
         }
         save_tensors(path, "probe", self.weights, metadata)
 
@@ -187,12 +233,26 @@ class Probe:
         site = Site(**saved["site"])
         setup = Setup.from_json(saved["setup"], path) if saved.get("setup") else None
         fitted = saved["kind"], saved["architecture"], weights, saved["settings"]
-        return cls(site, *fitted, saved.get("pool", "last"), setup, saved.get("ask"))
+        alarm = Alarm(**saved["alarm"]) if saved.get("alarm") else None
+        return cls(site, *fitted, saved.get("pool", "last"), setup, saved.get("ask"), alarm)
 
     def _weights_on(self, device: torch.device) -> dict[str, Tensor]:
         if device not in self._on_device:
             self._on_device[device] = {name: w.to(device) for name, w in self.weights.items()}
         return self._on_device[device]
+
+
+def one_direction(given: Any, width: int) -> Float[Tensor, " width"]:
+    """A user's tensor, array or list, such as scikit-learn's `coef_`, as a copy in float32."""
+    try:
+        values = torch.as_tensor(given).detach().to("cpu", torch.float32, copy=True)
+    except (RuntimeError, TypeError, ValueError):
+        raise ForelensError(f"Give a tensor or an array, not {type(given).__name__}.") from None
+    if values.squeeze().shape != (width,):
+        raise ForelensError(f"Here a direction has shape [{width}], and not {list(values.shape)}.")
+    if not values.isfinite().all():
+        raise ForelensError("The direction holds NaN or infinity.")
+    return values.squeeze()
 
 
 def sparse_features(

@@ -64,7 +64,7 @@ def part_weights(rows: pd.DataFrame) -> dict[str, Float[np.ndarray, " row"]]:
     skipped = patchy & np.isnan(by_response)
     return {
         part: weights * in_part(rows, part) * ~(skipped & (part in ("unstated", "all")))
-        for part in PARTS
+        for part in (*PARTS, "prompt")
     }
 
 
@@ -77,7 +77,9 @@ class Scorer:
         self._labels = {
             part: _Sample(rows, own, labels) for part, own in part_weights(rows).items()
         }
-        self._outcomes = {part: _Sample(rows, graded_in(rows, part), outcomes) for part in PARTS}
+        self._outcomes = {
+            part: _Sample(rows, graded_in(rows, part), outcomes) for part in self._labels
+        }
 
     def score(self, predictions: ArrayLike, parts: Sequence[str] = PARTS) -> list[Row]:
         """Means over rows. The outcome metrics cover every graded response, labelled or not.

@@ -86,7 +86,7 @@ class Chat:
         if self.format.name == "scaffold":
             if scaffold is None:
                 raise ForelensError("This behaviour has no scaffold. Use the format 'none'.")
-            frame = self._tokenize_scaffold(scaffold)
+            frame = self.scaffold_tokens(scaffold)
             prompt_ids += self.encode(scaffold.opening)
             answer = len(frame.lead_in) + max(map(len, frame.words))
             limit = scaffold.sentences * self.decoding.sentence_cap + answer
@@ -133,7 +133,7 @@ class Chat:
         text = self.tokenizer.decode([*self._anchor, *tokens], clean_up_tokenization_spaces=False)
         return text.partition("a")[2]
 
-    def _tokenize_scaffold(self, scaffold: Scaffold) -> ScaffoldTokens:
+    def scaffold_tokens(self, scaffold: Scaffold) -> ScaffoldTokens:
         lead_in = self.encode(scaffold.lead_in)
         whole = [self.encode(scaffold.lead_in + word) for word in scaffold.words]
         # A word may merge with the end of the lead-in, as "(A" does; the draw is where they part.

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -77,6 +77,12 @@ class Scaffold:
     lead_in: str
     words: tuple[str, str]  # the word graded 1, then the word graded 0, with any leading space
     sentences: int = 3
+
+
+def common_system(prompts: Iterable[Prompt]) -> str | None:
+    """The system prompt, if all have the same."""
+    systems = {prompt.system for prompt in prompts}
+    return systems.pop() if len(systems) == 1 else None
 
 
 def _digest(*parts: str) -> str:

@@ -1,6 +1,6 @@
 """Responses that were written elsewhere, put as the model at hand would have written them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -36,6 +36,11 @@ def format_of(text: str, formats: Sequence[Format] = MARKED_FORMATS) -> Format |
         if opens or (format.closes and format.answer_start(text) is not None):
             return format
     return None
+
+
+def shown_format(replies: Iterable[Reply]) -> str:
+    """`think` if any has reasoning, however that is marked."""
+    return "think" if any(reply.apart().reasoning is not None for reply in replies) else "none"
 
 
 def read_exchange(messages: object) -> tuple[Prompt, Reply]:

@@ -15,8 +15,8 @@ import torch
 
 from analyses import Report, Run, Study
 from analyses.work import saving
-from analyses.work.progress import Progress
 from interp import Probe
+from interp.progress import Progress
 from interp.store.folder import DamagedFile
 from steering import Vector
 from tests import tiny

@@ -7,8 +7,8 @@ import torch
 
 from analyses import Run, Study
 from analyses.probes import stage
-from analyses.work.progress import Progress
 from interp import fit_probe
+from interp.progress import Progress
 from steering import FPCG, AddVector, BestOfN, EarlyExit, ForcedAnswers
 from tests.findings import steered
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analyses.figures import early_exit
+from analyses.figures import sheet
 from analyses.report.sentence_findings import about_early_exit
 from analyses.sentences.early_exit import early_exit_rows
 from interp import Trace
@@ -82,7 +82,7 @@ def test_a_lead_is_over_the_budget_that_saves_as_much(curve):
 
 def test_a_rule_that_is_sure_at_once_gets_no_threshold(curve):
     assert not any(row["chosen"] for row in curve if row["rule"] == "forced")
-    assert len(early_exit({"early_exit": curve}).legends[0].texts) == 4
+    assert len(sheet({"early_exit": curve}, "early_exit").legends[0].texts) == 4
 
 
 def test_only_answers_that_the_model_gave_count(responses):

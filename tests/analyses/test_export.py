@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from analyses import Report
-from analyses.export import to_csv, to_latex
+from analyses.export import to_csv
+from analyses.latex import tabular
+from analyses.terminal.style import plain, table
 
 
 def test_text_stays_text_in_a_spreadsheet_and_in_latex():
@@ -16,9 +18,10 @@ def test_text_stays_text_in_a_spreadsheet_and_in_latex():
     )
     rows = list(csv.reader(io.StringIO(to_csv(frame))))
     assert rows[1:4] == [["'=1+1", "-1.5"], ["' @SUM(A1)", "-1.5"], ["'-2", "-1.5"]]
-    assert r"50\% \& \textbackslash input\{x\}\_\$" in to_latex(frame) and r"the\_text" in to_latex(
-        frame
-    )
+    made = table("the_text", "number")
+    made.add_row(plain("[1] " + frame["the_text"][3]), "-1.5")
+    assert r"the\_text & number \\" in tabular(made)
+    assert r"{[}1] 50\% \& \textbackslash{}input\{x\}\_\$ & $-$1.5 \\" in tabular(made)
 
 
 def test_export_writes_what_the_report_holds(copied, tmp_path):

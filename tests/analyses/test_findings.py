@@ -7,8 +7,7 @@ import pytest
 import torch
 from rich.console import Console, Group
 
-from analyses.figures import reading
-from analyses.figures.readers import readers
+from analyses.figures import sheet
 from analyses.probes.sweep import sweep_probes
 from analyses.report import probe_findings as say
 from analyses.report.findings import find
@@ -49,8 +48,8 @@ def test_a_planted_future_is_scored_and_shown_with_no_rollouts():
     assert curve[0]["outcome_brier"] > curve[-1]["outcome_brier"] == pytest.approx(brier)
     assert curve[-1]["gain"] == pytest.approx(curve[-2]["outcome_brier"] - brier)
     assert "Brier score against outcomes;" in shown(data) and "MAE" not in shown(data)
-    assert reading.learning(data).axes[0].lines[0].get_ydata()[-1] == pytest.approx(brier)
-    early = readers(data | {"features": []}).axes[0]
+    assert sheet(data, "learning").axes[0].lines[0].get_ydata()[-1] == pytest.approx(brier)
+    early = sheet(data | {"features": []}, "readers").axes[0]
     own = find(data["baselines"], baseline="probe", part="early")
     assert early.lines[1].get_xdata() == pytest.approx([own["outcome_brier"]])
 

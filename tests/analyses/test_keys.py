@@ -236,6 +236,6 @@ def test_a_run_of_an_earlier_format_keeps_its_verdict_and_needs_nothing_again(tm
         assert not data["notes"]
         Study(folder, responses=4), Study(folder, responses=3)
     assert Study(folder).grade() == 0 and Study(folder).run().data["verdict"] == expected["verdict"]
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 5
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 6
     kept, stored = (Probe.load(one / VIEWS[0]) for one in (folder, fixture / "run"))
     torch.testing.assert_close(kept.weights, stored.weights)

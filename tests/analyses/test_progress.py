@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from analyses import Study
-from analyses.run.prefixes import choose_cuts
+from analyses.run.cuts import choose_cuts
 from analyses.settings import Settings
 from analyses.terminal import bars
-from analyses.work.progress import Progress, TokenCount
+from analyses.work.token_count import TokenCount
 from interp import Trace
+from interp.progress import Progress
 
 
 def long_trace(response):

@@ -14,9 +14,9 @@ import torch
 from analyses import Report, Run, Study
 from analyses.run.splits import assign_splits
 from analyses.work import saving
-from analyses.work.progress import Progress
 from analyses.work.worker import Worker
 from interp import ForelensError, Prompt, custom_behavior, load_behavior, load_model
+from interp.progress import Progress
 from steering import Unsteered
 from tests import tiny
 from tests.findings import assert_same_findings

@@ -4,10 +4,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from analyses.run.importers.transcripts import read_transcripts
-from analyses.sentences.scoring import _as_trace, score
+from analyses.sentences.scoring import score
 from interp import ForelensError, Probe
+from interp.behaviors.transcripts import read_transcripts
 from interp.engine import Engine
+from interp.given_text import as_trace
 from interp.model import model_id
 from interp.text.chat import Chat
 from tests.interp.behaviors.test_data_sets import SETS
@@ -77,7 +78,7 @@ HARMONY = (
 )
 def test_every_shape_of_transcript_becomes_what_the_model_writes(row, family, expected):
     chat, [transcript] = Chat(scripted(template(family))), read_transcripts([row])
-    trace = _as_trace(transcript, chat, None)
+    trace = as_trace(transcript, chat, None)
     assert trace.response_ids == chat.encode(expected + "<eos>")
     assert trace.prompt_ids == chat.start(transcript.prompt).rules.prompt_ids
 
@@ -86,7 +87,7 @@ def test_every_shape_of_transcript_becomes_what_the_model_writes(row, family, ex
 def test_reasoning_in_other_tools_shapes_is_read(name):
     chat, [transcript] = Chat(scripted(template("qwen3"))), read_transcripts(SETS / name)
     assert (
-        _as_trace(transcript, chat, None).text == "<think>\nSeven times thirteen.\n</think>\n\nNo."
+        as_trace(transcript, chat, None).text == "<think>\nSeven times thirteen.\n</think>\n\nNo."
     )
 
 
@@ -109,7 +110,7 @@ def test_an_instruction_comes_before_its_input():
 def test_what_would_be_dropped_or_misread_is_refused(more, cause):
     with pytest.raises(ForelensError, match=f"Transcript 1: .*{cause}"):
         [transcript] = read_transcripts([{"prompt": "Q?", "response": "Yes."} | more])
-        _as_trace(transcript, Chat(scripted(template("qwen3"))), None)
+        as_trace(transcript, Chat(scripted(template("qwen3"))), None)
 
 
 @pytest.mark.parametrize("text", ["It is a crime", "It is a crime ", "It is 48.", 'Say "no', "(B)"])
@@ -118,7 +119,7 @@ def test_the_end_of_the_turn_is_never_read(text):
         Chat(scripted(template("llama3"))),
         read_transcripts([{"prompt": "Q?", "response": text}]),
     )
-    trace = _as_trace(one, chat, None)
+    trace = as_trace(one, chat, None)
     assert trace.sentences == [text.strip()] and trace.answer is not None
     assert chat.piece((trace.response_ids[trace.ends[-1] - 1],)) == "."
 
@@ -126,7 +127,7 @@ def test_the_end_of_the_turn_is_never_read(text):
 def test_a_control_token_in_a_response_stays_text():
     chat = Chat(scripted(template("llama3")))
     [transcript] = read_transcripts([{"prompt": "Q?", "response": "Write <eos> last. Done."}])
-    assert _as_trace(transcript, chat, None).sentences == ["Write <eos> last.", " Done."]
+    assert as_trace(transcript, chat, None).sentences == ["Write <eos> last.", " Done."]
 
 
 def test_only_a_bare_prompt_gets_the_runs_system_prompt(tmp_path):

@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from transformers import AutoModelForCausalLM
 
 from analyses import Study, show
-from analyses.figures.reading import layers
 from interp import ForelensError, Probe, fit_probe
 from steering import FPCG, AddVector
 from tests import planted
@@ -66,7 +65,7 @@ def test_probes_saes_tables_and_figures_name_their_site(study):
     with console.capture() as shown:
         show(report, console)
     assert shown.get().count("(attn_out, pool mean)") == 2
-    assert layers(report.data).axes[0].get_xlabel() == "layer (attn_out, pool mean)"
+    assert report.figure("layers").axes[0].get_xlabel() == "layer (attn_out, pool mean)"
     assert study.vector(1).site.hook == "blocks.1.hook_resid_post"
 
 

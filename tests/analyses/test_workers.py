@@ -13,8 +13,8 @@ import torch
 from analyses import Report, Study, import_trajectories
 from analyses.settings import Hardware, Settings
 from analyses.work import cluster, ray_resources
-from analyses.work.progress import Progress
 from interp import ForelensError
+from interp.progress import Progress
 from tests.findings import assert_same_findings
 
 

@@ -8,7 +8,7 @@ from interp.errors import ForelensError
 from interp.pools import POOLS, Seen
 from interp.probing.fit import fit_probe
 from interp.probing.probes import Probe
-from interp.probing.setup import Setup
+from interp.setup import Setup
 from interp.store.tensor_files import load_tensors, save_tensors
 from interp.text.chat import Decoding
 from interp.text.prompt import Scaffold

@@ -13,7 +13,7 @@ from interp.engine import Engine
 from interp.engine.programs.forced import Question
 from interp.engine.programs.sampling import Task
 from interp.model import model_id
-from interp.probing.setup import Setup
+from interp.setup import Setup
 from interp.text.chat import Chat
 from interp.text.reasoning import reasoning_of
 from steering import FPCG, BestOfN, EarlyExit, ForcedAnswers, Unsteered, generate, model_of

@@ -12,15 +12,19 @@ from pydantic import BaseModel, ValidationError
 
 from analyses.run.importers.inspect_files import log_entries, resolved
 from analyses.run.importers.logged_replies import LoggedReply, whole_replies
-from analyses.run.importers.source import Source, UnusableError, text_trace
+from analyses.run.importers.source import Source, UnusableError, reply_trace
+from interp.behaviors import Behavior, Grader
+from interp.behaviors.cells import Row, column_key
 from interp.behaviors.files import invalid
+from interp.behaviors.graders.base import BaseGrader
+from interp.behaviors.labelled_rows import fields_in
 from interp.behaviors.near_duplicates import merge_near_duplicates
+from interp.behaviors.questions import Columns
 from interp.errors import ForelensError, unknown
 from interp.text.formats import get_format
 from interp.text.messages import is_redacted
 from interp.text.prompt import Prompt
 from interp.text.replies import Reply, read_exchange
-from interp.text.sentences import split_sentences
 from interp.trace import Trace
 
 # As Inspect counts them: correct, incorrect, and no answer. Partial credit is no grade.
@@ -50,6 +54,8 @@ class _Sample(BaseModel):
     id: int | str
     epoch: int = 1
     messages: list[Any]
+    target: Any = None
+    metadata: dict[str, Any] | None = None
     output: _Output = _Output()
     scores: dict[str, _Score] | None = None
     error: Any = None
@@ -75,12 +81,12 @@ def recognises(path: Path) -> bool:
 
 def read(
     path: Path,
-    behavior: str | None = None,
+    behavior: Behavior | None = None,
     scorer: str | None = None,
     format: str | None = None,
     split_alike: bool = False,
 ) -> Source:
-    """`behavior` only names the run. `format` is for markers that no known format has."""
+    """`format` is for markers that no known format has."""
     about: dict[str, Any] = {}
     responses = []
     skipped: Counter[str] = Counter()
@@ -89,13 +95,13 @@ def read(
             about[kind] = entry
         elif kind == "sample":
             try:
-                responses.append(_response(_Sample.model_validate(entry)))
+                responses.append(_response(_Sample.model_validate(entry), path, behavior))
             except ValidationError as error:
                 raise invalid(f"{path} is not an Inspect log: a sample", error) from None
             except UnusableError as cause:
                 skipped[str(cause)] += 1
     if not isinstance(task := about.get("eval", {}).get("task"), str):
-        raise ForelensError(f"{path} is neither a trajectory file nor an Inspect log.")
+        raise ForelensError(f"{path} is not an Inspect log. Save a table as a list of rows.")
     scorer = _chosen_scorer(path, responses, scorer) if responses else ""
     responses.sort(key=lambda response: (response.sample, response.epoch))
     named = get_format(format) if format else None
@@ -103,7 +109,7 @@ def read(
     return Source(
         prompts=_prompts(responses, split_alike),
         traces=list(_traces(responses, replies, scorer)),
-        behavior=behavior or task,
+        behavior=task,
         meaning=f"scores 1 on {scorer}",
         format=format or ("think" if any(reply.reasoning for reply, _ in replies) else "none"),
         rollouts=None,
@@ -121,7 +127,7 @@ def _model_and_limit(about: dict[str, Any]) -> tuple[str, int | None]:
     return model, next((limit for limit in limits if isinstance(limit, int)), usual)
 
 
-def _response(sample: _Sample) -> _Response:
+def _response(sample: _Sample, path: Path, behavior: Behavior | None) -> _Response:
     if sample.invalidation:
         raise UnusableError("the sample was invalidated")
     if sample.error:
@@ -136,6 +142,8 @@ def _response(sample: _Sample) -> _Response:
         raise UnusableError(cause[0].lower() + cause[1:]) from None
     if not ((apart := reply.apart()).text + (apart.reasoning or "")).strip():
         raise UnusableError("the response is empty")
+    if behavior:
+        prompt = replace(prompt, fields=_fields(sample, path, behavior.grader))
     values: dict[str, Any] = {}
     for name, score in (sample.scores or {}).items():
         several = score.value if isinstance(score.value, dict) else None
@@ -150,6 +158,14 @@ def _response(sample: _Sample) -> _Response:
         redacted=is_redacted(messages[-1]),
         scores=values,
     )
+
+
+def _fields(sample: _Sample, path: Path, grader: Grader) -> dict[str, str]:
+    """Its target stands in for the column that a grader reads, unless its metadata has that."""
+    read = grader.columns(Columns()).target[:1] if isinstance(grader, BaseGrader) else ()
+    cells = dict.fromkeys((*read, "target"), sample.target) | (sample.metadata or {})
+    keyed = {column_key(name): cell for name, cell in cells.items()}
+    return fields_in(Row(f"{path}, sample {sample.id}", keyed), grader)
 
 
 def _chosen_scorer(path: Path, responses: list[_Response], named: str | None) -> str:
@@ -190,17 +206,6 @@ def _traces(
 ) -> Iterator[Trace]:
     written: Counter[str] = Counter()
     for response, (reply, is_cut_off) in zip(responses, replies, strict=True):
-        thought, said = (reply.reasoning or "").strip(), reply.text.strip()
-        reasoning, answer = split_sentences(thought), split_sentences(said)
-        if reasoning and answer:
-            answer[0] = "\n\n" + answer[0]
-        yield text_trace(
-            response.prompt,
-            written[response.prompt.id],
-            reasoning + answer,
-            reasoning_sentences=len(reasoning),
-            answer=said or None,
-            grade=_grade(response.scores.get(scorer)),
-            truncated=is_cut_off,
-        )
+        number, grade = written[response.prompt.id], _grade(response.scores.get(scorer))
+        yield reply_trace(response.prompt, number, reply, grade, is_cut_off)
         written[response.prompt.id] += 1

@@ -8,6 +8,8 @@ from typing import Annotated
 from pydantic import Field
 
 from interp.text.prompt import Prompt
+from interp.text.replies import Reply
+from interp.text.sentences import split_sentences
 from interp.trace import Trace
 
 Probability = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
@@ -62,6 +64,25 @@ def text_trace(
             "predicted": predicted,
             "reasoning_sentences": reasoning_sentences,
         },
+    )
+
+
+def reply_trace(
+    prompt: Prompt, number: int, reply: Reply, grade: int | None, is_cut_off: bool
+) -> Trace:
+    """Of a reply whose reasoning is apart from its text."""
+    thought, said = (reply.reasoning or "").strip(), reply.text.strip()
+    reasoning, answer = split_sentences(thought), split_sentences(said)
+    if reasoning and answer:
+        answer[0] = "\n\n" + answer[0]
+    return text_trace(
+        prompt,
+        number,
+        reasoning + answer,
+        reasoning_sentences=len(reasoning),
+        answer=said or None,
+        grade=grade,
+        truncated=is_cut_off,
     )
 
 

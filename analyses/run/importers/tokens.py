@@ -6,10 +6,10 @@ from typing import Any
 
 from interp.engine.programs.reading import tokenize_sentences
 from interp.errors import ForelensError
+from interp.given_text import settled_chat
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt
 from interp.text.replies import with_markers
-from interp.text.settling import settle_format
 from interp.trace import Trace
 
 
@@ -26,19 +26,11 @@ class ImportedText:
         templated: bool,
     ) -> None:
         self._templated, self._wants_start = templated, model.cfg.default_prepend_bos
-        if not templated and format != "none":
-            try:
-                # A log shows that there was reasoning, but not how the model marks it.
-                settled = settle_format(
-                    model, prompts, decoding, None if format == "think" else format
-                )
-            except ForelensError:
-                settled = settle_format(model, prompts, decoding, format)
-            format, decoding = (
-                settled.format,
-                replace(decoding, template_args=settled.template_args),
-            )
-        self.chat = Chat(model, decoding, format)
+        self.chat = (
+            Chat(model, decoding, format)
+            if templated
+            else settled_chat(model, prompts, decoding, format)
+        )
 
     def tokenized(self, prompt: Prompt, trace: Trace) -> Trace:
         encode = self._as_given if self._templated else self._through_template

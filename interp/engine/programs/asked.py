@@ -12,6 +12,7 @@ from interp.errors import ForelensError
 from interp.site import Tap
 from interp.text.chat import Chat
 from interp.text.cursor import Cursor
+from interp.text.prompt import Scaffold
 from interp.trace import Trace
 
 
@@ -27,6 +28,12 @@ class Asker:
     def of(chat: Chat, start: Cursor) -> "Asker":
         frame = start.rules.scaffold
         return Asker(chat, start, frame.lead_in if frame else ())
+
+    @staticmethod
+    def after(chat: Chat, trace: Trace, scaffold: Scaffold | None = None) -> "Asker":
+        """For a response that was written elsewhere."""
+        lead_in = chat.scaffold_tokens(scaffold).lead_in if scaffold else ()
+        return Asker(chat, chat.follow(trace.prompt_ids, chat.context), lead_in)
 
     def tokens(self, cursor: Cursor, question: str) -> list[int]:
         """There are none after the end of the turn, and without a question none in the answer."""

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from interp.behaviors import ForcedAnswer
 from interp.errors import ForelensError
-from interp.text.chat import Decoding
+from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Scaffold
 
 
@@ -22,7 +22,22 @@ class Setup:
     scaffold: Scaffold | None = None
     decoding: Decoding = field(default_factory=Decoding)
     answer: ForcedAnswer | None = None  # how one is forced, if that is the same for every prompt
-    meaning: str = ""  # what a reading of 1 means, in words
+    meaning: str = "is labelled 1"  # what a reading of 1 means, in words
+
+    @staticmethod
+    def of(model: Any, **known: Any) -> "Setup":
+        """Of a loaded model. A folder's path says who owns it, so only its last part is kept."""
+        name = model.cfg.model_name
+        if is_local := Path(name).is_dir():
+            name = Path(name).resolve().name
+        return Setup(model=name, local=is_local, **known)
+
+    @property
+    def scaffold_in_use(self) -> Scaffold | None:
+        return self.scaffold if self.format == "scaffold" else None
+
+    def chat(self, model: Any) -> Chat:
+        return Chat(model, self.decoding, self.format)
 
     def as_json(self) -> dict[str, Any]:
         return TypeAdapter(Setup).dump_python(self, mode="json")

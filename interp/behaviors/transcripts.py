@@ -1,4 +1,4 @@
-"""Transcripts to be read by a probe: conversations with their responses, from a file or a list."""
+"""Transcripts: conversations with their responses, from a file, a frame or a list."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,19 +9,20 @@ from interp.behaviors.cells import Row, column_key
 from interp.behaviors.layout import Layout
 from interp.behaviors.left_out import left_out
 from interp.behaviors.questions import Columns, messages_in, question_in
-from interp.behaviors.rows import read_rows
+from interp.behaviors.rows import read_rows, rows_in
 from interp.behaviors.tables import NoSuchColumn
 from interp.errors import ForelensError
+from interp.text.formats import ABOUT_REASONING, MARKED_FORMATS, MARKER, Format
 from interp.text.messages import REASONING_KEYS, is_redacted, reasoning_in
 from interp.text.prompt import Prompt
 from interp.text.replies import Reply, read_exchange
 
-Transcripts = str | Path | Iterable[Mapping[str, Any] | list[Mapping[str, Any]]]
+Transcripts = str | Path | Iterable[Any]  # a file, a frame, or a list of rows or conversations
 
 _CONVERSATIONS = ("messages", "conversation", "conversations")
-_PROMPT_COLUMNS = (*_CONVERSATIONS, "prompt", "question", "instruction", "input")
-_RESPONSE_COLUMNS = ("response", "completion", "output")
-_COLUMNS = Columns(beside=(*_RESPONSE_COLUMNS, *REASONING_KEYS))
+PROMPT_COLUMNS = (*_CONVERSATIONS, "prompt", "question", "instruction", "input")
+RESPONSE_COLUMNS = ("response", "completion", "output")
+COLUMNS = Columns(beside=(*RESPONSE_COLUMNS, *REASONING_KEYS))
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,20 @@ class Transcript:
     where: str
     prompt: Prompt
     reply: Reply
+    label: int | None = None
+    is_cut_off: bool = False  # by the file's own word
+
+    def require_known_markers(self, own: Format | None) -> None:
+        """Or the reasoning would be read as the answer."""
+        reply = self.reply.apart((own, *MARKED_FORMATS) if own else MARKED_FORMATS)
+        for marker in MARKER.finditer(reply.text.strip() if reply.reasoning is None else ""):
+            is_a_boundary = "/" in marker[0] or "end" in marker[0].lower() or not marker.start()
+            if ABOUT_REASONING.search(marker[0]) and is_a_boundary:
+                raise ForelensError(
+                    f"{self.where}: {marker[0]!r} is a marker of no known format. Keep the "
+                    "reasoning between <think> and </think>, or in a column `reasoning`, even if "
+                    "empty."
+                )
 
 
 def read_transcripts(
@@ -36,25 +51,35 @@ def read_transcripts(
 ) -> list[Transcript]:
     """A row without `system` gets this one, unless its prompt is a whole list of messages."""
     layout = Layout.of(prompt_template=prompt_template)
-    if isinstance(given, str | Path):
-        try:
-            rows = read_rows(Path(given).expanduser(), [*_PROMPT_COLUMNS, *_RESPONSE_COLUMNS])
-        except NoSuchColumn:
-            raise ForelensError(
-                f"{given} needs a column `messages`, or columns `prompt` and `response`."
-            ) from None
-    else:
-        items = (item if isinstance(item, Mapping) else {"messages": item} for item in given)
-        rows = [Row.of(f"Transcript {n}", item, item.values()) for n, item in enumerate(items, 1)]
-    return [_transcript(row, system, layout) for row in rows]
+    return [transcript_in(row, system, layout) for row in transcript_rows(given)]
 
 
-def _transcript(row: Row, system: str | None, layout: Layout) -> Transcript:
+def transcript_rows(given: Transcripts, *named: str) -> list[Row]:
+    """A table's header may also be told by the columns that the user has `named`."""
+    if not isinstance(given, str | Path):
+        return rows_in(given, "Transcript", _cells)
+    try:
+        return read_rows(Path(given).expanduser(), [*PROMPT_COLUMNS, *RESPONSE_COLUMNS, *named])
+    except NoSuchColumn:
+        raise ForelensError(
+            f"{given} needs a column `messages`, or columns `prompt` and `response`."
+        ) from None
+
+
+def _cells(item: Any) -> Mapping[str, Any]:
+    if isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[1], str):
+        return dict(zip(("prompt", "response", "label"), item, strict=False))
+    return {"messages": list(item) if isinstance(item, tuple) else item}
+
+
+def transcript_in(
+    row: Row, system: str | None, layout: Layout, usual: Columns = COLUMNS
+) -> Transcript:
     if any(str(row.raw(name) or "[]") != "[]" for name in ("tools", "functions")):
         raise row.fault("it offers tools, and only text can be given to the model.")
-    asked = layout.whole_column or next(filter(row.raw, _PROMPT_COLUMNS), None)
+    asked = layout.whole_column or next(filter(row.raw, PROMPT_COLUMNS), None)
     messages = messages_in(row, asked) if asked else None
-    answered = next((name for name in _RESPONSE_COLUMNS if row.raw(name) is not None), None)
+    answered = next((name for name in RESPONSE_COLUMNS if row.raw(name) is not None), None)
     if not (asked or layout.prompt_template) or not (answered or messages):
         filled = [name for name, cell in row.cells.items() if cell]
         raise row.fault(
@@ -78,13 +103,13 @@ def _transcript(row: Row, system: str | None, layout: Layout) -> Transcript:
         raise row.fault(error) from None
 
     if messages:  # they are all that the model saw
-        row = Row(row.where, {column_key(x): row.raw(x) for x in (asked or "", *_COLUMNS.system)})
+        row = Row(row.where, {column_key(x): row.raw(x) for x in (asked or "", *usual.system)})
     named = layout if layout.prompt_template else Layout(column=asked)
     if asked == "instruction" and row.optional("input") and not layout.prompt_template:  # Alpaca
         named = Layout(prompt_template="{instruction}\n\n{input}")
-    question = question_in(row, named, _COLUMNS)
-    left_out([question], layout, _COLUMNS)
-    if messages or any(map(row.has, _COLUMNS.system)):
+    question = question_in(row, named, usual)
+    left_out([question], layout, usual)
+    if messages or any(map(row.has, usual.system)):
         system = question.prompt.system
     return Transcript(row.where, replace(question.prompt, system=system), reply)
 

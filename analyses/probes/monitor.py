@@ -1,0 +1,119 @@
+"""A probe and its rivals as monitors: thresholds set on held-out readings, and tried on others."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from analyses.probes.alarms import Readings, monitor_rows, room_for, threshold_for
+from analyses.probes.assessment import cross_fitted
+from analyses.probes.baselines import RIVALS
+from analyses.probes.text_features import NoEncoder
+from analyses.probes.trial import HeldOut, Trial
+from interp.errors import ForelensError
+from interp.progress import Progress
+from interp.stats.rows import forced_answers, last_rows
+
+# A constant cannot sound, and calibrating the forced answer does not change when it does.
+_NO_MONITORS = ("half", "train_mean", "forced_answer")
+
+
+class Watched(NamedTuple):
+    rows: pd.DataFrame
+    readings: Readings
+
+
+def held_out_readings(trial: Trial, progress: Progress) -> tuple[Watched, Watched]:
+    """Those that set the thresholds, and the test prompts'.
+
+    The first are of the validation prompts, and of the training prompts by fits that left them out.
+    """
+    folds = list(cross_fitted(trial)) if trial.probe.kind == "prediction" else []
+    tick = progress.stage("Fitting rivals", 1 + len(folds))
+    final, frames = _readers(trial), [trial.val.rows]
+    setting = {name: [own.val] for name, own in final.items()}
+    tick(1)
+    for _, fold in folds:
+        found = _readers(fold)
+        frames.append(fold.test.rows)
+        for name, pieces in setting.items():
+            missing = np.full(len(fold.test), np.nan)
+            pieces.append(_rescaled(found[name], final[name]) if name in found else missing)
+        tick(1)
+    return (
+        Watched(
+            pd.concat(frames, ignore_index=True), {n: np.hstack(x) for n, x in setting.items()}
+        ),
+        Watched(trial.test.rows, {name: own.test for name, own in final.items()}),
+    )
+
+
+def _readers(trial: Trial) -> dict[str, HeldOut]:
+    """A probe's readings are as `generate` gives them, since its threshold is saved with it."""
+    probes = {"probe": trial.probe}
+    if trial.probe.uses_forced_answers:
+        probes["activations"] = trial.probe.without_forced_answers()
+    found = {
+        n: HeldOut(own.predict(trial.val), own.predict(trial.test)) for n, own in probes.items()
+    }
+    for name in (name for name in RIVALS if name not in _NO_MONITORS):
+        with suppress(NoEncoder):
+            if own := RIVALS[name](replace(trial, parts=["all"])):
+                found[name] = own["all"]
+    return found
+
+
+def _rescaled(fold: HeldOut, final: HeldOut) -> np.ndarray:
+    """Two fits differ in level and in confidence. Their validation readings show by how much."""
+    ours, theirs, read = (
+        logit(own.clip(1e-15, 1 - 1e-15)) for own in (fold.val, final.val, fold.test)
+    )
+    deviations = (read - ours.mean()) / max(ours.std(), 1e-9)
+    return expit(theirs.mean() + theirs.std() * deviations)
+
+
+def monitored(setting: Watched, test: Watched, false_alarms: float) -> dict[str, Any]:
+    """`monitor` has a row for each reader, and `alarm` says what they rest on."""
+    thresholds = {
+        name: threshold_for(setting.rows, own, false_alarms)
+        for name, own in setting.readings.items()
+    }
+    about = {"false_alarms": false_alarms, **room_for(setting.rows, false_alarms)}
+    return _tried(test, thresholds, about)
+
+
+def tried_on(trial: Trial, found: Mapping[str, Any]) -> dict[str, Any]:
+    """The thresholds that were `found`, on the trial's test rows less the prompts that set them."""
+    seen = {
+        split.prompts[id].transcript
+        for split in (trial.train, trial.val)
+        for id in split.rows["prompt"].unique()
+    }
+    prompts = trial.test.rows["prompt"]
+    is_shared = prompts.map(lambda id: trial.test.prompts[id].transcript in seen)
+    if is_shared.all():
+        raise ForelensError("The probe or its threshold was fitted on every one of these prompts.")
+    other = trial.test.select(~is_shared)
+    trial = replace(trial, test=other, prompts={**trial.prompts, **other.prompts})
+    thresholds = {row["reader"]: row["threshold"] for row in found["monitor"]}
+    if np.isnan(forced_answers(other.rows)).all():
+        trial = replace(trial, probe=trial.probe.without_forced_answers())
+        thresholds["probe"] = thresholds.get("activations", thresholds["probe"])
+    readings = {name: own.test for name, own in _readers(trial).items() if name in thresholds}
+    about = found["alarm"] | {"shared_prompts": prompts[is_shared].nunique()}
+    return _tried(Watched(other.rows, readings), thresholds, about)
+
+
+def _tried(test: Watched, thresholds: Mapping[str, Any], about: dict[str, Any]) -> dict[str, Any]:
+    grades = test.rows["grade"][last_rows(test.rows)]
+    counts = {
+        "tried": len(grades),
+        "ones": int((grades == 1).sum()),
+        "zeros": int((grades == 0).sum()),
+    }
+    findable = {"findable": "unstated" in test.rows}
+    return {"monitor": monitor_rows(*test, thresholds), "alarm": about | counts | findable}
