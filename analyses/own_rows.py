@@ -10,7 +10,7 @@ import pandas as pd
 from analyses.probes.alarms import check_rate
 from analyses.probes.folds import CrossValidation, folds_of, telling_parts
 from analyses.probes.monitor import held_out_readings, monitored, tried_on
-from analyses.probes.sweep import best_layer, check_request, fit_layer, in_memory
+from analyses.probes.sweep import check_request, in_memory
 from analyses.probes.trial import Trial
 from analyses.report.verdict import verdict
 from analyses.shown import LayerSweep, Monitor
@@ -19,6 +19,7 @@ from interp.activations import Activations
 from interp.arguments import checked
 from interp.errors import unknown
 from interp.pools import get_pool
+from interp.probing.fit import fit_probe
 from interp.probing.sae import load_sae
 from interp.progress import Progress, default_progress
 from interp.stats.scores import PARTS
@@ -83,20 +84,15 @@ def monitor(
     It is tried on a fifth of the prompts, or else `on` other rows.
     """
     check_rate(false_alarms)
-    layers, progress = (
-        activations.layers if layer is None else [layer],
-        progress or default_progress(),
-    )
-    check_request([activations] + [on] * (on is not None), list(layers), ["linear"])  # type: ignore[list-item]
-    masks, fits = folds_of(activations, seed)[0], {}
-    tick = progress.stage("Fitting probes", len(layers))
-    for one in layers:
-        train, val = map(in_memory(activations, one).select, masks[:2])
-        fits[one] = fit_layer(train, val, one, "linear", seed, forced=False)
-        tick(1)
-    layer = best_layer([fit.validation[0] for fit in fits.values()])
-    probe = next(iter(fits[layer].probes.values()))
-    train, val, test = map(in_memory(activations, layer).select, masks)
+    layers = list(activations.layers if layer is None else [layer])
+    check_request([activations] if on is None else [activations, on], layers, ["linear"])
+    masks, progress = folds_of(activations, seed)[0], progress or default_progress()
+    if len(layers) > 1:  # in folds of their own, since a few validation prompts choose badly
+        others = CrossValidation(activations.select(~masks[-1]), [], seed, progress)
+        others.dense(layers, "linear")
+        layers = [others.best_layer()]
+    train, val, test = map(in_memory(activations, layers[0]).select, masks)
+    probe = fit_probe(train, layers[0], val=val, seed=seed)
     trial = Trial(train, val, test, probe, seed, activations.prompts)
     found = monitored(*held_out_readings(trial, progress), false_alarms)
     probe = replace(probe, alarm=alarm_in(found))

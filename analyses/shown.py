@@ -1,12 +1,14 @@
 """What `sweep` and `monitor` return, and how those show themselves."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 from rich.console import Group, RenderableType
 
-from analyses.report.findings import Data, interval, number
+from analyses.report.findings import Data, interval, number, records
 from analyses.report.monitor_findings import about_monitor
 from analyses.report.probe_findings import title
 from analyses.report.verdict import Verdict
@@ -28,21 +30,23 @@ class LayerSweep(pd.DataFrame):
     folds: int
     notes: list[str]
 
-    def _summaries(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The AUROC by layer, and of each rival."""
-        kinds = self["kind"].where(self["kind"] != "sae", "SAE " + self.get("target", ""))
-        cells = self["auroc"].map(_auroc) + self["chosen"].map({True: "*", False: " "})
-        by_layer = self.assign(column=self["part"] + ": " + kinds, cell=cells)
-        by_layer = by_layer.pivot_table("cell", "layer", "column", "first", "", sort=False)
-        rivals = self.rivals.astype(object).where(self.rivals.notna(), None)
-        bounds = [interval(row, "auroc", number) for row in rivals.to_dict("records")]
-        cells = [
-            f"{_auroc(x)} ({y})" if y else _auroc(x)
-            for x, y in zip(self.rivals["auroc"], bounds, strict=True)
-        ]
-        rivals = rivals.assign(reader=rivals["baseline"].map(title), cell=cells)
-        rivals = rivals.pivot_table("cell", "reader", "part", "first", "", sort=False)
-        return tuple(own.rename_axis(columns=None).reset_index() for own in (by_layer, rivals))
+    def _by_layer(self) -> pd.DataFrame:
+        cells: dict[int, dict[str, str]] = defaultdict(dict)
+        for row in sorted(records(self), key=lambda row: list(self["part"]).index(row["part"])):
+            kind = f"SAE {row['target']}" if row["kind"] == "sae" else row["kind"]
+            cells[row["layer"]][f"{row['part']}: {kind}"] = "*" * row["chosen"] + number(
+                row["auroc"]
+            )
+        return _frame(cells, "layer")
+
+    def _by_reader(self) -> pd.DataFrame:
+        cells: dict[str, dict[str, str]] = defaultdict(dict)
+        for row in records(self.rivals.query("baseline != 'train_mean'")):  # which ranks nothing
+            bounds = interval(row, "auroc", number)
+            cells[title(row["baseline"])][row["part"]] = number(
+                row["auroc"]
+            ) + f" ({bounds})" * bool(bounds)
+        return _frame(cells, "reader")
 
     @property
     def _captions(self) -> tuple[str, str]:
@@ -54,7 +58,7 @@ class LayerSweep(pd.DataFrame):
 
     def __rich__(self) -> RenderableType:
         (detail, finding), tables = self._captions, list[RenderableType]()
-        for frame in self._summaries():
+        for frame in self._by_layer(), self._by_reader():
             made = table(*(name.replace(": ", "\n") for name in frame))
             for row in frame.itertuples(index=False):
                 made.add_row(*map(plain, row))
@@ -65,13 +69,13 @@ class LayerSweep(pd.DataFrame):
         from analyses.figures.sweep import plot
 
         detail, finding = map(paragraph, self._captions)
-        by_layer, rivals = map(html_table, self._summaries())
+        by_layer, rivals = html_table(self._by_layer()), html_table(self._by_reader())
         folded = f"<details><summary>By layer</summary>{by_layer}</details>"
         return finding + str(plot(self)._repr_html_()) + detail + rivals + folded
 
 
-def _auroc(value: float) -> str:
-    return number(None if pd.isna(value) else value)
+def _frame(cells: Mapping[Any, Mapping[str, str]], first: str) -> pd.DataFrame:
+    return pd.DataFrame({first: name, **own} for name, own in cells.items()).fillna("")
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,17 +8,21 @@ import sys
 import tomllib
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from nbclient import NotebookClient
 
 import analyses
 import cli
 from analyses.settings import sort_options
 from interp import Probe
 from tests import tiny
+from tests.own_rows import toy_rows
 
 ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples" / "own_data"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -150,9 +154,26 @@ def where_to_read(shown, names):
     assert found == pytest.approx(expected, abs=1e-5)
 
 
+def enough_positives(shown, names):
+    assert shown[0][0]["ones"] >= 80 and shown[0][0]["graded"] > 21 * 4
+
+
+def figures_for_a_paper(shown, names):
+    assert names["right"].get_xlabel() == "sentences written" and Path("figure-1.pdf").exists()
+    assert "prediction, layer" in Path("table-1.tex").read_text()
+
+
 CHECKS = {
     check.__name__: check
-    for check in (early_to_late, doubt_each_step, ablate_each_layer, what_matters, where_to_read)
+    for check in (
+        early_to_late,
+        doubt_each_step,
+        ablate_each_layer,
+        what_matters,
+        where_to_read,
+        enough_positives,
+        figures_for_a_paper,
+    )
 }
 
 
@@ -160,8 +181,35 @@ CHECKS = {
 def test_example_scripts_show_true_figures(script, demo, monkeypatch, shown):
     monkeypatch.setattr(sys, "argv", [script.name, "forelens-demo"])
     names = runpy.run_path(script)
-    assert shown
+    assert shown or script.stem in CHECKS
     CHECKS.get(script.stem, check_shown)(shown, names)
+
+
+OWN_DATA = {
+    "layer_sweep": lambda shown, _: shown[0]["auroc"].max() > 0.99 and Path("layers.pdf").exists(),
+    "two_vectors": lambda _, names: names["labelled"].layer == names["paired"].layer == 1,
+    "import_and_steer": lambda shown, _: shown[0]["rate"][1] > shown[0]["rate"][2],
+    "set_an_alarm": lambda shown, _: Probe.load("watch.safetensors").alarm.false_alarms == 0.1,
+}
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_the_examples_on_rows_of_ones_own(script, small, tmp_path, monkeypatch, shown):
+    monkeypatch.chdir(tmp_path)
+    toy_rows(90).to_csv("rows.csv", quoting=1)
+    monkeypatch.setattr(sys, "argv", [script.name, small["model"], "rows.csv", small["behavior"]])
+    assert OWN_DATA[script.stem](shown, runpy.run_path(script))
+
+
+def test_the_notebook_runs_and_shows_its_results():
+    notebook = nbformat.read(EXAMPLES / "own_data.ipynb", 4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": EXAMPLES}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    pages = [one["data"]["text/html"] for one in outputs if "text/html" in one.get("data", {})]
+    rows, scores, too_few, watch, scored = pages
+    assert "180 responses to 60 prompts; 47 are 1" in rows and "data:image/png" in scores
+    assert "No threshold" in too_few and "at most 20%" in watch and "I am sorry" in scored
+    assert any("Reading activations: 100%" in one.get("text", "") for one in outputs)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

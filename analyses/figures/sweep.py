@@ -15,6 +15,7 @@ from interp.arguments import checked
 from interp.errors import ForelensError, unknown
 
 _ERRORS = ("mae", "brier", "calibration", "outcome_brier")  # in the others, higher is better
+_DASHES = ("--", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (2, 3)))
 _NAMES = {"auroc": "AUROC", "mae": "MAE"}
 
 
@@ -48,7 +49,7 @@ def plot(
             draw(own, name)
             own.set_title(name)
             own.label_outer()
-        legend(made, axes, 5)
+        legend(made, axes, 3)
     return made
 
 
@@ -58,6 +59,5 @@ def _rival(ax: Axes, rivals: pd.DataFrame | None, part: str, metric: str) -> Non
     scores = rivals[(rivals["part"] == part) & rivals["baseline"].isin(RIVALS)]
     if len(scores := scores.set_index("baseline")[metric].dropna()):
         best = scores.idxmin() if metric in _ERRORS else scores.idxmax()
-        ax.axhline(scores[best], color=GREY, ls="--", lw=1, label="best rival")
-        where: Any = {"xycoords": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-        ax.annotate(title(best), (1, scores[best]), color=GREY, fontsize="small", **where)
+        line = _DASHES[list(RIVALS).index(best) % len(_DASHES)]
+        ax.axhline(scores[best], color="black", ls=line, lw=0.8, label=f"best rival: {title(best)}")

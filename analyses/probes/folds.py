@@ -82,7 +82,7 @@ class CrossValidation:
                 found += self._scored({"kind": kind, "layer": layer}, read)
             tick(1)
         self.notes += dict.fromkeys(note for fit in fits for note in fit.notes)
-        chosen = {kind: self._best_layer(kind) for kind in {row["kind"] for row in found}}
+        chosen = {kind: self.best_layer(kind) for kind in {row["kind"] for row in found}}
         return [row | {"chosen": chosen[row["kind"]] == row["layer"]} for row in found]
 
     def sparse(self, sae: SparseAutoencoder) -> list[Row]:
@@ -108,8 +108,7 @@ class CrossValidation:
         # The verdict rests on the unstated rows, whichever parts were asked for.
         parts = [*dict.fromkeys([*self.parts, *["unstated"] * ("unstated" in self._rows)])]
         for fold, masks in enumerate(self.folds):
-            kind = next(iter(next(iter(self.fits.values()))[fold].probes))
-            probe = self.fits[self._best_layer(kind, [fold])][fold].probes[kind]
+            probe = self.fits[self.best_layer(folds=[fold])][fold].probes[self._main_kind]
             train, val, test = map(in_memory(self.activations, probe.layer).select, masks)
             known = self.seed, self.activations.prompts, parts, embedded
             readers, failures = readers_of(Trial(train, val, test, probe, *known), RIVALS)
@@ -125,13 +124,17 @@ class CrossValidation:
     def _splits(self, activations: Activations) -> list[list[Activations]]:
         return [list(map(activations.select, masks)) for masks in self.folds]
 
-    def _best_layer(self, kind: str, folds: Iterable[int] | None = None) -> int:
+    @property
+    def _main_kind(self) -> str:
+        return "detection" if (self.activations.rows["part"] == "answer").all() else "prediction"
+
+    def best_layer(self, kind: str | None = None, folds: Iterable[int] | None = None) -> int:
         """By the mean of these folds' validation scores."""
         wanted = range(len(self.folds)) if folds is None else list(folds)
         rows = [row for own in self.fits.values() for n in wanted for row in own[n].validation]
-        scores = pd.DataFrame(rows).query("kind == @kind").groupby(["kind", "layer"])
-        means = scores[["loss", "brier", "prediction_brier"]].mean().reset_index()
-        return best_layer(means.to_dict("records"))
+        scores = pd.DataFrame(row for row in rows if row["kind"] == (kind or self._main_kind))
+        means = scores.groupby(["kind", "layer"])[["loss", "brier", "prediction_brier"]].mean()
+        return best_layer(means.reset_index().to_dict("records"))
 
     def _pooled(self, by_fold: Sequence[np.ndarray]) -> np.ndarray:
         found = np.full(len(self.activations), np.nan)

@@ -6,27 +6,34 @@ from typing import Any
 
 Data = dict[str, Any]
 Row = dict[str, Any]
-_ROUNDING = 5e-5  # in points
+_ROUNDING, _RARE = 5e-5, 1.95  # in points
 
 
 def number(value: float | None, spec: str = ".2f") -> str:
     return "–" if value is None else format(value, spec)
 
 
-def percent(value: float | None, spec: str = ".0f") -> str:
-    """Whole points, but two digits of whatever lies within 2 points of none or of all."""
+def records(frame: Any) -> list[Row]:
+    """A frame's rows, with None where it has no value."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def percent(value: float | None, spec: str = ".0f", beside: float | None = None) -> str:
+    """Whole points, but two digits of what lies within 2 points of none or of all.
+
+    An interval's end has those digits only if the estimate that it stands `beside` does.
+    """
     if value is None:
         return "–"
-    if (
-        spec.endswith(".0f")
-        and _ROUNDING < (gap := 100 * min(abs(value), abs(1 - abs(value)))) < 1.95
-    ):
+    gap, other = (100 * min(abs(x), abs(1 - abs(x))) for x in (value, beside or 0))
+    if spec.endswith(".0f") and _ROUNDING < gap < _RARE and other < _RARE:
         text = format(100 * value, spec.replace(".0f", f".{min(4, 1 - floor(log10(gap)))}f"))
         return text.rstrip("0").removesuffix(".")
     return format(100 * value, spec)
 
 
-def interval(row: Row, name: str, write: Any = percent) -> str:
+def interval(row: Row, name: str, write: Any = None) -> str:
+    write = write or partial(percent, beside=row.get(name))
     low, high = (
         row.get(f"{name}_{end}", row.get(end) if name == "rate" else None)
         for end in ("low", "high")
@@ -43,7 +50,7 @@ def share(row: Row, name: str) -> str:
 
 def points(row: Row, name: str, unit: str = " points") -> str:
     """A difference of two rates, with its sign and its interval."""
-    signed = partial(percent, spec="+.0f")
+    signed = partial(percent, spec="+.0f", beside=row[name])
     bounds = interval(row, name, signed)
     return signed(row[name]) + unit + (f" ({bounds})" if bounds else "")
 

@@ -61,12 +61,11 @@ def _against_rivals(data: Data) -> list[str]:
     rivals = [row for row in data["monitor"] if row["gain"] is not None]
     if not (rivals := [row for row in rivals if row["reader"] != "activations"]):
         return []
-    best = min(rivals, key=lambda row: row["gain"])
+    best = min(rivals, key=lambda row: (row["gain"], -row["caught"]))
     side = "ahead of" if (best["gain_low"] or 0) > 0 else "not shown to be ahead of"
     side = "behind" if (best["gain_high"] or 0) < 0 else side
-    said = [
-        f"In that it is {side} its best rival, '{title(best['reader'])}': {points(best, 'gain')}."
-    ]
+    rival = f"its best rival, '{title(best['reader'])}'"
+    said = [f"In that it is {side} {rival}: {points(best, 'gain')}."]
     if not find(data["monitor"], reader="embeddings"):
         said.append(f"The rival '{title('embeddings')}' could not be fitted.")
     return said

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 from rich.console import Console, Group, RenderableType
 
+from analyses.report.findings import records
 from analyses.report.report import ReportData
 from analyses.run.run import Run
 from analyses.terminal import probe_tables, tables
@@ -27,7 +28,7 @@ def _renderable(result: Any) -> RenderableType:
     if isinstance(result, ReportData):
         return tables.report_tables(result.data)
     frame = result if isinstance(result, pd.DataFrame) else pd.DataFrame(result)
-    rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    rows = records(frame)
     if {"method", "rate", "within_limits"} <= set(frame):
         about = {"steering": rows, "meaning": "is graded 1", "format": None} | frame.attrs
         return Group(*steering(about))  # type: ignore[arg-type]
@@ -40,8 +41,12 @@ def _renderable(result: Any) -> RenderableType:
     for row in rows:
         made.add_row(
             *(
-                plain(f"{cell:.3f}" if isinstance(cell, float) else "–" if cell is None else cell)
+                plain(_digits(cell) if isinstance(cell, float) else "–" if cell is None else cell)
                 for cell in row.values()
             )
         )
     return made
+
+
+def _digits(value: float) -> str:
+    return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
