@@ -17,8 +17,10 @@ from published import Published
 
 from analyses.arms.comparison import Reach, arm_row, lead_rows, rate_of, spread_rows
 from analyses.figures import sheet
+from analyses.probes.monitor import monitored
 from analyses.probes.standings import standings
 from analyses.report.findings import find, interval, number, percent
+from analyses.report.monitor_findings import about_monitor
 from analyses.report.probe_findings import leads, title
 from analyses.report.verdict import verdict
 from analyses.run.records import Steered
@@ -27,6 +29,7 @@ from interp.text.reasoning import reasoning_of
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 BLOCK = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+FALSE_ALARMS = (0.05, 0.1, 0.2)
 PARTS = ("early", "middle", "late", "unstated")
 
 
@@ -147,6 +150,32 @@ class Injection:
         )
         listed = table(["Layer", *map(str, layers)], [*rows, ["cosine of the two", *cosines]])
         return f"{listed}\n\n{prose(about)}"
+
+    def monitor(self):
+        watched = self.published.monitor()
+        found = [monitored(*watched, limit) for limit in FALSE_ALARMS]
+        names = "false_alarms", "caught", "early"
+        rows = [
+            [
+                percent(own["alarm"]["false_alarms"]) * (row["reader"] == "probe"),
+                title(row["reader"]),
+                *(rate(row, name) for name in names),
+                figure(row, "lead", ".0f"),
+            ]
+            for own in found
+            for row in own["monitor"]
+            if row["threshold"] is not None
+        ]
+        header = (
+            "Limit",
+            "Reader",
+            "False alarms",
+            "Caught",
+            "Before it is stated",
+            "Lead in tokens",
+        )
+        said = (prose(f"> {about_monitor(own)}", "> ") for own in found)
+        return "\n>\n".join(said) + f"\n\n{table(header, rows)}"
 
     def resampled(self):
         if not self.complete:

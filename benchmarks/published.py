@@ -7,6 +7,7 @@ rollouts.jsonl    each rollout's outcome, by prompt, response and step
 steered.jsonl     steered responses, without the candidates that were rejected
 arms.json         what each arm on the test prompts was
 readings.csv      for each test row and each part that it is scored in, every reader's probability
+monitor.csv       the highest readings of the responses that set thresholds, and the test rows'
 probes.json       the layers and labels that validation chose
 """
 
@@ -84,6 +85,13 @@ class Published:
             for part in PARTS
         ]
         pd.concat(frames).round(_DIGITS).to_csv(self.folder / "readings.csv", index=False)
+
+    def save_monitor(self, highest, test):
+        pd.concat([test, highest]).round(6).to_csv(self.folder / "monitor.csv", index=False)
+
+    def monitor(self):
+        stored = pd.read_csv(self.folder / "monitor.csv", dtype={"prompt": str, "group": str})
+        return [stored[stored["step"].isna() == is_highest] for is_highest in (True, False)]
 
     def traces(self, prompt_ids=lambda id: [], kind=Trace):
         """`prompt_ids` gives a prompt's tokens back."""

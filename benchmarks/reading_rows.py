@@ -168,7 +168,8 @@ if __name__ == "__main__":
     for name, own in zip(("forelens", "transformers"), sides, strict=True):
         beside = own["rise_gb"] - own["stored_gb"]
         print(
-            f"{name}: {own['seconds']:.1f} s; {own['stored_gb']:.2f} GB stored, and {beside:.2f} GB beside it"
+            f"{name}: {own['seconds']:.1f} s; {own['stored_gb']:.2f} GB stored, "
+            f"and {beside:.2f} GB beside it"
         )
     assert ours["vectors"] == theirs["vectors"], "the two read other positions"
     print(f"forelens is {theirs['seconds'] / ours['seconds']:.2f} times as fast")

@@ -1,13 +1,15 @@
 """Publish a study, or go on with one from its published files.
 
-    python benchmarks/study.py restore PUBLISHED DIR --prompts FILE
+    python benchmarks/study.py restore PUBLISHED DIR --prompts FILE [--fitted-on RUN]
     python benchmarks/study.py finish PUBLISHED DIR
     python benchmarks/study.py save PUBLISHED DIR [--probes]
+    python benchmarks/study.py monitor PUBLISHED DIR
 
 `restore` makes a run folder with the published splits and samples. `forelens run DIR` would then
 draw the training responses again and fit every probe anew. `finish` spares that: it draws the
 rollouts and steered responses that are lacking, by the published probes and vector. `save` writes
 a run's samples, and with `--probes` its probes and readings. It may run beside `finish`.
+`monitor` writes the readings that `forelens monitor DIR` rests on.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from analyses.arms.comparison import Label
 from analyses.arms.kit import Kit
 from analyses.arms.stage import arm_results, draw_arms
 from analyses.probes import stage
+from analyses.probes.monitor_stage import readings_of
 from analyses.probes.same_place import readings_on_test
 from analyses.probes.sweep import sweep_probes
 from analyses.probes.trial import Trial
@@ -125,7 +128,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("what", choices=["restore", "finish", "save"])
+    parser.add_argument("what", choices=["restore", "finish", "save", "monitor"])
     parser.add_argument("published", type=Published)
     parser.add_argument("folder")
     parser.add_argument("--prompts", help="the public file that the study's prompts come from")
@@ -139,6 +142,8 @@ if __name__ == "__main__":
         restore(asked.published, asked.folder, prompts, asked.fitted_on)
     elif asked.what == "finish":
         finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
+    elif asked.what == "monitor":
+        asked.published.save_monitor(*readings_of(Study(asked.folder, progress=Bars()).work))
     else:
         asked.published.save_samples(Run(asked.folder))
         if asked.probes:

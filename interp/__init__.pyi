@@ -9,6 +9,7 @@ from .errors import ForelensError as ForelensError
 from .model import load_model as load_model
 from .probing.fit import fit_probe as fit_probe
 from .probing.probes import Probe as Probe
+from .progress import Progress as Progress
 from .site import Site as Site
 from .text.chat import Decoding as Decoding
 from .text.sentences import split_sentences as split_sentences

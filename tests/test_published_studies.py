@@ -68,6 +68,10 @@ def test_a_study_goes_on_from_its_files_and_they_give_its_report(scripts, small,
         row = find(data["baselines"], baseline=reader, part="unstated")
         assert found.score(reader, "unstated") == pytest.approx(row, abs=2e-3)
         assert f"{row['mae']:.2f} / {row['accuracy']:.2f}" in found.resampled()
+    study = Study(tmp_path / "first")
+    published.save_monitor(*script.readings_of(study.work))
+    stored = figures.monitored(*published.monitor(), 0.5)["monitor"][0]
+    assert stored == pytest.approx(study.monitor(0.5).data["monitor"][0], abs=1e-5)
     for row in data["steering_spreads"]:
         [line] = [one for one in found.steering().splitlines() if f"`{row['method']}`" in one]
         assert figures.rate(row, "spread") in line

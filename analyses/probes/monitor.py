@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,36 +20,35 @@ from interp.stats.rows import forced_answers, last_rows
 
 # A constant cannot sound, and calibrating the forced answer does not change when it does.
 _NO_MONITORS = ("half", "train_mean", "forced_answer")
+# A frame of readings has these columns, as far as they are known, and then one for each reader.
+_RESPONSE = ["prompt", "group", "response", "grade"]
+_PLACE = ["step", "part", "written", "unstated"]
 
 
-class Watched(NamedTuple):
-    rows: pd.DataFrame
-    readings: Readings
-
-
-def held_out_readings(trial: Trial, progress: Progress) -> tuple[Watched, Watched]:
-    """Those that set the thresholds, and the test prompts'.
+def held_out_readings(trial: Trial, progress: Progress) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each response's highest, to set the thresholds by, and those of every test row.
 
     The first are of the validation prompts, and of the training prompts by fits that left them out.
     """
     folds = list(cross_fitted(trial)) if trial.probe.kind == "prediction" else []
     tick = progress.stage("Fitting rivals", 1 + len(folds))
-    final, frames = _readers(trial), [trial.val.rows]
-    setting = {name: [own.val] for name, own in final.items()}
+    final = _readers(trial)
+    frames = [_frame(trial.val.rows, {name: own.val for name, own in final.items()})]
     tick(1)
     for _, fold in folds:
-        found = _readers(fold)
-        frames.append(fold.test.rows)
-        for name, pieces in setting.items():
-            missing = np.full(len(fold.test), np.nan)
-            pieces.append(_rescaled(found[name], final[name]) if name in found else missing)
+        found = {name: own for name, own in _readers(fold).items() if name in final}
+        frames.append(_frame(fold.test.rows, {n: _rescaled(found[n], final[n]) for n in found}))
         tick(1)
-    return (
-        Watched(
-            pd.concat(frames, ignore_index=True), {n: np.hstack(x) for n, x in setting.items()}
-        ),
-        Watched(trial.test.rows, {name: own.test for name, own in final.items()}),
-    )
+    highest = pd.concat(frames).groupby(_RESPONSE, as_index=False, dropna=False)[[*final]].max()
+    return highest, _frame(trial.test.rows, {name: own.test for name, own in final.items()})
+
+
+def _frame(rows: pd.DataFrame, readings: Readings) -> pd.DataFrame:
+    return rows.filter(_RESPONSE + _PLACE).assign(**readings)
+
+
+def _readings_in(frame: pd.DataFrame) -> Readings:
+    return {name: frame[name].to_numpy(float) for name in frame if name not in _RESPONSE + _PLACE}
 
 
 def _readers(trial: Trial) -> dict[str, HeldOut]:
@@ -76,14 +75,13 @@ def _rescaled(fold: HeldOut, final: HeldOut) -> np.ndarray:
     return expit(theirs.mean() + theirs.std() * deviations)
 
 
-def monitored(setting: Watched, test: Watched, false_alarms: float) -> dict[str, Any]:
+def monitored(highest: pd.DataFrame, test: pd.DataFrame, false_alarms: float) -> dict[str, Any]:
     """`monitor` has a row for each reader, and `alarm` says what they rest on."""
-    thresholds = {
-        name: threshold_for(setting.rows, own, false_alarms)
-        for name, own in setting.readings.items()
-    }
-    about = {"false_alarms": false_alarms, **room_for(setting.rows, false_alarms)}
-    return _tried(test, thresholds, about)
+    readings = _readings_in(highest).items()
+    thresholds = {name: threshold_for(highest, own, false_alarms) for name, own in readings}
+    return _tried(
+        test, thresholds, {"false_alarms": false_alarms, **room_for(highest, false_alarms)}
+    )
 
 
 def tried_on(trial: Trial, found: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,15 +103,20 @@ def tried_on(trial: Trial, found: Mapping[str, Any]) -> dict[str, Any]:
         thresholds["probe"] = thresholds.get("activations", thresholds["probe"])
     readings = {name: own.test for name, own in _readers(trial).items() if name in thresholds}
     about = found["alarm"] | {"shared_prompts": prompts[is_shared].nunique()}
-    return _tried(Watched(other.rows, readings), thresholds, about)
+    return _tried(_frame(other.rows, readings), thresholds, about)
 
 
-def _tried(test: Watched, thresholds: Mapping[str, Any], about: dict[str, Any]) -> dict[str, Any]:
-    grades = test.rows["grade"][last_rows(test.rows)]
+def _tried(
+    test: pd.DataFrame, thresholds: Mapping[str, Any], about: dict[str, Any]
+) -> dict[str, Any]:
+    grades = test["grade"][last_rows(test)]
     counts = {
         "tried": len(grades),
         "ones": int((grades == 1).sum()),
         "zeros": int((grades == 0).sum()),
     }
-    findable = {"findable": "unstated" in test.rows}
-    return {"monitor": monitor_rows(*test, thresholds), "alarm": about | counts | findable}
+    findable = {"findable": "unstated" in test}
+    return {
+        "monitor": monitor_rows(test, _readings_in(test), thresholds),
+        "alarm": about | counts | findable,
+    }

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from analyses.probes import stage as probing
 from analyses.probes.alarms import check_rate
 from analyses.probes.monitor import held_out_readings, monitored, tried_on
@@ -22,12 +24,8 @@ def monitor(work: Work, false_alarms: float) -> Values:
     """The run keeps the latest, so the probe's file has the rate that was last asked for."""
 
     def compute() -> Values:
-        trial = _trial(work)
-        written = tokens_written(work.tokenized(work.run.stored_traces("test")))
-        test = replace(trial.test, rows=trial.test.rows.assign(written=written))
-        trial = replace(trial, test=test)
-        found = monitored(*held_out_readings(trial, work.progress), false_alarms)
-        return found | {"probe": trial.probe.digest}
+        digest = probing.fitted_probe(work, probe_name(work.run)).digest
+        return monitored(*readings_of(work), false_alarms) | {"probe": digest}
 
     def is_as_asked(values: Values) -> bool:
         return values["alarm"]["false_alarms"] == false_alarms
@@ -38,6 +36,23 @@ def monitor(work: Work, false_alarms: float) -> Values:
         found = work.result("monitor", compute, is_as_asked)
         work.refresh_views(always=True)
     return found
+
+
+def readings_of(work: Work) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A result of their own, so that another rate of false alarms fits nothing again."""
+
+    def compute() -> Values:
+        trial = _trial(work)
+        written = tokens_written(work.tokenized(work.run.stored_traces("test")))
+        test = replace(trial.test, rows=trial.test.rows.assign(written=written))
+        frames = held_out_readings(replace(trial, test=test), work.progress)
+        highest, tried = (
+            own.astype(object).where(own.notna(), None).to_dict("list") for own in frames
+        )
+        return {"highest": highest, "test": tried}
+
+    found = work.result("monitor-readings", compute, lambda own: "embeddings" in own["test"])
+    return pd.DataFrame(found["highest"]), pd.DataFrame(found["test"]).astype({"grade": float})
 
 
 def monitor_on(work: Work, false_alarms: float, rows: Transcripts, table: Table) -> Values:

@@ -15,7 +15,7 @@ from analyses.probes.autoencoders import autoencoders
 from analyses.probes.features import analyse_features
 from analyses.probes.sweep import Fitted, Sweep, best_layer, fit_layer, scored_sweep
 from analyses.probes.trial import Trial
-from analyses.run.layers import probe_layers
+from analyses.run.layers import cached_taps, probe_layers
 from analyses.run.results import Values
 from analyses.run.run import Run
 from analyses.run.splits import SPLITS
@@ -129,6 +129,9 @@ def assessed(work: Work, splits: Sequence[Activations], found: Sweep) -> Assessm
 def _sweep(work: Work) -> Values:
     run, settings = work.run, work.run.settings
     layers = probe_layers(settings, run.model.layers)
+    with run.reads.paused():  # vectors read the training responses too, and share this pass
+        require_responses(work)
+        work.activations(work.traces("train"), cached_taps(run.settings, run.model.layers))
     splits = splits_of(work, layers)
     found = scored_sweep(_fits(work, layers, settings.architectures), *splits[1:])
     best, vectors = found.best("prediction", settings.architectures[0]), {}

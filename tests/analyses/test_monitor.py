@@ -79,6 +79,8 @@ def test_what_is_caught_and_how_early_by_hand():
     assert (theirs["caught"], theirs["lead"], theirs["gain"]) == (0, None, pytest.approx(1 / 3))
     [unknown, _] = monitor_rows(rows.drop(columns="unstated"), readings, {"probe": 0.5, "rival": 0})
     assert unknown["lead"] is unknown["early"] is None and unknown["before_answer"] == 10
+    [text, _] = monitor_rows(rows.assign(written=np.nan), readings, {"probe": 0.5, "rival": 0})
+    assert text == ours | {name: None for name in ours if name.startswith(("lead", "before"))}
 
 
 @pytest.fixture(scope="module")
