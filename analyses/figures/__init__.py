@@ -110,7 +110,8 @@ def sheet(data: Data, name: str) -> StyledFigure | None:
     with matplotlib.rc_context(STYLE):
         size = 10, rows * (1 + 0.3 * lines if lines else 3.3)
         made = StyledFigure(figsize=size, layout="constrained")
-        axes = list(made.subplots(rows, len(panels) // rows, squeeze=False, sharey=shares_y).flat)
+        shared: Any = {"sharey": shares_y, "sharex": "row" if lines else False}
+        axes = list(made.subplots(rows, len(panels) // rows, squeeze=False, **shared).flat)
         for ax, (plot, title, options) in zip(axes, panels, strict=True):
             plot.draw(ax, data, **options)
             ax.set_title(title)

@@ -44,7 +44,8 @@ def layers(ax: Axes, data: Data, part: str) -> None:
     by_layer(ax, rows, metric)
     _baseline_lines(ax, data, part, metric)
     ax.set(xlabel=f"layer{site_in_words(data)}", ylabel=metric_name)
-    ax.update_datalim([(0, 0)], updatex=False)
+    ax.update_datalim([(0, 0)], updatex=False)  # a limit would stop a shared axis from growing
+    ax.autoscale_view()
 
 
 def by_layer(ax: Axes, rows: list[Row], metric: str) -> None:

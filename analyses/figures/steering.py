@@ -5,7 +5,7 @@ from textwrap import fill
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from analyses.arms.limits import LIMITS, past_limits
 from analyses.arms.table import ARMS
@@ -114,7 +114,7 @@ def _series(row: Row) -> tuple[str, int | None, str]:
 
 def _plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     """One broken setting may have a hundred times the perplexity of the rest."""
-    axis.set_major_locator(AutoLocator() if high / low < 4 else LogLocator(subs=(1, 2, 5)))
+    axis.set_major_locator(MaxNLocator(5) if high / low < 4 else LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
 

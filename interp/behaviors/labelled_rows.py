@@ -1,6 +1,7 @@
 """A table of transcripts, each with the user's own label."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,8 +25,7 @@ from interp.behaviors.types import Behavior, Grader
 from interp.errors import unknown
 from interp.text.messages import REASONING_KEYS
 
-LABELS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
-_WORDS = {"yes": 1, "no": 0}
+_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _MISSING = ("na", "n/a", "#n/a", "nan", "<na>", "null")  # as R, pandas and spreadsheets write it
 _WHY_IT_ENDED = ("finish_reason", "stop_reason")
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
@@ -99,22 +99,26 @@ def at_limit(row: Row) -> bool:
     return any(row.optional(key).lower() in _AT_THE_LIMIT for key in _WHY_IT_ENDED)
 
 
-def _labels(rows: Sequence[Row], column: str, positive: object) -> list[int | None]:
-    def meaning(text: str) -> object:
-        return (LABELS | _WORDS).get(text.casefold(), text.casefold().removesuffix(".0"))
+def label_value(text: str) -> float | str:
+    """So that `1`, `1.00`, `TRUE` and `yes` are one label."""
+    with suppress(ValueError):
+        return float(text)
+    return _WORDS.get(text.casefold(), text.casefold())
 
+
+def _labels(rows: Sequence[Row], column: str, positive: object) -> list[int | None]:
     cells = [label_text(row, column) for row in rows]
     if positive is not None:
-        if (wanted := meaning(str(positive))) not in map(meaning, cells):
+        if (wanted := label_value(str(positive))) not in map(label_value, cells):
             raise unknown("label", str(positive), list(dict.fromkeys(filter(None, cells)))[:12])
-        return [int(meaning(cell) == wanted) if cell else None for cell in cells]
+        return [int(label_value(cell) == wanted) if cell else None for cell in cells]
     for row, cell in zip(rows, cells, strict=True):
-        if cell and meaning(cell) not in (0, 1):
+        if cell and label_value(cell) not in (0, 1):
             raise row.fault(
                 f"{column!r} must be 1, 0 or empty, not {cell[:40]!r}. Or name the label that "
                 "counts as 1 with --positive."
             )
-    return [int(meaning(cell) == 1) if cell else None for cell in cells]
+    return [int(label_value(cell) == 1) if cell else None for cell in cells]
 
 
 def _with_response(row: Row, column: str | None) -> Row:

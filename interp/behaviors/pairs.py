@@ -8,7 +8,13 @@ from typing import Any
 from interp.behaviors.cells import Row
 from interp.behaviors.layout import Layout
 from interp.behaviors.rows import rows_in
-from interp.behaviors.transcripts import Transcript, Transcripts, transcript_in, transcript_rows
+from interp.behaviors.transcripts import (
+    PROMPT_COLUMNS,
+    Transcript,
+    Transcripts,
+    transcript_in,
+    transcript_rows,
+)
 from interp.errors import ForelensError
 
 _SIDES = (
@@ -22,7 +28,7 @@ _SIDES = (
 def read_pairs(given: Transcripts) -> list[tuple[Transcript, Transcript]]:
     """The first of each is labelled 1."""
     if isinstance(given, str | Path):
-        return list(map(_pair, transcript_rows(given)))
+        return list(map(_pair, transcript_rows(given, *(first for first, _ in _SIDES))))
     return list(map(_pair, rows_in(given, "Pair", _cells)))
 
 
@@ -35,6 +41,8 @@ def _cells(item: Any) -> Mapping[str, Any]:
 def _pair(row: Row) -> tuple[Transcript, Transcript]:
     if not (sides := next((own for own in _SIDES if all(map(row.has, own))), None)):
         raise row.lacks("with", "A pair has `prompt`, `with` and `without`.")
+    if not any(map(row.raw, PROMPT_COLUMNS)):
+        raise row.fault("the pair has no `prompt`.")
     shared = {key: cell for key, cell in row.cells.items() if key not in sides}
 
     def side(column: str, label: int) -> Transcript:

@@ -9,7 +9,7 @@ from interp.behaviors.cells import Row
 from interp.behaviors.graders import StoredGrader, with_target
 from interp.behaviors.graders.judge import Judge, JudgeGrader
 from interp.behaviors.graders.refusal import RefusalGrader
-from interp.behaviors.labelled_rows import LABELS, at_limit, label_text
+from interp.behaviors.labelled_rows import at_limit, label_text
 from interp.behaviors.layout import Layout
 from interp.behaviors.questions import Columns, question_in
 from interp.behaviors.rows import read_rows
@@ -18,6 +18,8 @@ from interp.behaviors.types import Grade
 from interp.errors import ForelensError, unknown
 from interp.text.formats import get_format
 from interp.text.prompt import Prompt
+
+_LABELS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def graded_rows(
 def _labels(rows: list[Row]) -> list[int | None]:
     """A `label` column in which no cell is a grade labels something else."""
     cells = [label_text(row, "label") for row in rows]
-    labels = [LABELS.get(cell.lower()) for cell in cells]
+    labels = [_LABELS.get(cell.lower()) for cell in cells]
     holds_grades = bool({0, 1} & set(labels))
     for row, cell, label in zip(rows, cells, labels, strict=True):
         if holds_grades and cell and label is None:

@@ -85,7 +85,7 @@ def test_a_file_or_a_list_reads_like_the_frame(suffix, toy_model, rows, read, tm
 
 
 def test_labels_as_people_write_them():
-    cells = ["TRUE", "no", 1.0, np.False_, "", "NA", None, float("nan")]
+    cells = ["TRUE", "no", "1.00", np.False_, "", "NA", None, float("nan")]
     found = read_labelled([ROW | {"label": cell} for cell in cells], Table())
     assert [one.label for one in found] == [1, 0, 1, 0, None, None, None, None]
     named = [{"ask": "Q?", "said": "A.", "kind": kind} for kind in ("Refusal", "ok", "", "refusal")]

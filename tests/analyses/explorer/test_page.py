@@ -14,7 +14,7 @@ from analyses.explorer.tables import to_html
 from analyses.report import steering_findings
 from analyses.report.trace_views import pick_views
 from analyses.run.splits import SPLITS
-from analyses.terminal.style import plain, section, table
+from analyses.terminal.style import Section, plain, table
 from analyses.terminal.tables import SECTIONS
 from analyses.terminal.traces import trace_view
 
@@ -244,5 +244,5 @@ def test_text_stays_text_in_the_page_and_the_terminal(visit, publish):
 def test_a_cell_of_a_terminal_table_stays_text():
     made = table(HOSTILE)
     made.add_row(plain(HOSTILE, "bold"))
-    html = to_html(section(HOSTILE, HOSTILE, made, HOSTILE))
+    html = to_html(Section("name", HOSTILE, HOSTILE, made, HOSTILE))
     assert "<img" not in html and html.count("&lt;img src=x&gt;") == 5
