@@ -31,7 +31,9 @@ def chat_for(model: Any, transcripts: Sequence[Transcript], format: str | None =
     if format == "scaffold":
         raise ForelensError("Only a study writes under a scaffold. Use the format 'none'.")
     format = format or shown_format(one.reply for one in transcripts)
-    chat = settled_chat(model, [one.prompt for one in transcripts], Decoding(), format)
+    # A probe that is fitted on them writes by these settings, so a response has to fit.
+    decoding = Decoding(max_tokens=min(Decoding.max_tokens, model.cfg.n_ctx // 2))
+    chat = settled_chat(model, [one.prompt for one in transcripts], decoding, format)
     return chat if chat.format.closes else Chat(model, chat.decoding, format)
 
 

@@ -126,7 +126,7 @@ class Continuation(Policy):
                 raise ForelensError(
                     f"Sentence {n} ends the reasoning, so end the new text with {closes!r}."
                 )
-        written = "".join(spelt[:1])
+        written = "".join(self.trace.sentences[:1] + spelt[:1])
         if opens and first is not None and opens in written and opens not in first:
             raise ForelensError(
                 f"The response opens its reasoning with {opens!r} in its first sentence, so "

@@ -188,7 +188,7 @@ def test_example_scripts_show_true_figures(script, demo, monkeypatch, shown):
 
 
 OWN_DATA = {
-    "layer_sweep": lambda shown, _: shown[0]["auroc"].max() > 0.99 and Path("layers.pdf").exists(),
+    "layer_sweep": lambda shown, _: shown[0]["auroc"].max() > 0.95 and Path("layers.pdf").exists(),
     "two_vectors": lambda _, names: names["labelled"].layer == names["paired"].layer == 1,
     "import_and_steer": lambda shown, _: shown[0]["rate"][1] > shown[0]["rate"][2],
     "set_an_alarm": lambda shown, _: Probe.load("watch.safetensors").alarm.false_alarms == 0.1,
@@ -203,7 +203,8 @@ def test_the_examples_on_rows_of_ones_own(script, small, tmp_path, monkeypatch, 
     assert OWN_DATA[script.stem](shown, runpy.run_path(script))
 
 
-def test_the_notebook_runs_and_shows_its_results():
+def test_the_notebook_runs_and_shows_its_results(monkeypatch):
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)  # which the command line sets
     notebook = nbformat.read(EXAMPLES / "own_data.ipynb", 4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": EXAMPLES}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

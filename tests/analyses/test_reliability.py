@@ -158,7 +158,7 @@ def test_more_of_everything_adds_to_a_run(copied):
     assert len(list(study.work.run.stored("traces"))) == data["distribution"]["responses"] == 23 * 5
     assert {len(own) for own in study.work.run.rollouts().values()} == {4}
     assert {row["layer"] for row in data["probes"]} == {0, 1, 2}
-    assert ("Reading activations", 21 * 4) in progress.stages
+    assert sum(count for name, count in progress.stages if name == "Reading activations") == 21 * 4
 
 
 def test_four_responses_and_then_ten_are_the_same_ten(tmp_path, small):

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from analyses import import_trajectories
 from analyses.run.importers import json_files, read_source
 from interp.behaviors import BUILTIN, Prompt
 from interp.errors import ForelensError
@@ -125,15 +126,16 @@ def test_streaming_reads_what_json_does(tmp_path, monkeypatch, chunk):
         (b'[{"input_prompt": "Q", "responses": [', "not valid JSON"),
         (b"[" * 100_000, "nested too deeply"),
         ("[]".encode("utf-16"), "not UTF-8"),
-        (b"[]", "no response"),
-        (b"", "neither"),
-        (b'[{"prompt": "Q"}]', "not a trajectory file"),
+        (b"[]", "no rows"),
+        (b"", "is empty"),
+        (b'[{"prompt": "Q"}]', "a `prompt` and a `response`"),
+        (b'[{"responses": []}]', "not a trajectory file"),
     ],
 )
 def test_another_file_is_refused(tmp_path, content, cause):
     (tmp_path / "other.json").write_bytes(content)
     with pytest.raises(ForelensError, match=cause):
-        read_source(tmp_path / "other.json", behavior="refusal")
+        import_trajectories(tmp_path / "other.json", tmp_path / "run", "refusal")
 
 
 @pytest.mark.parametrize("model", MODELS)
