@@ -72,7 +72,7 @@ def measured(found):
 
 def forelens(asked, rows):
     model, found = load_model(asked.model, asked.device, asked.dtype), {}
-    Activations.from_rows(model, rows[:32])
+    Activations.from_rows(model, rows[:1])
     with measured(found):
         read = Activations.from_rows(model, rows)
     middle = read.layer(len(read.layers) // 2)
@@ -138,7 +138,6 @@ def transformers(asked, rows):
         kept, tokens = read(rows, batch)
     middle = kept[len(kept) // 2]
     found |= {
-        "stored_gb": kept.nbytes / 1e9,
         "vectors": len(middle),
         "sum": middle.double().abs().sum().item(),
     }
@@ -160,17 +159,14 @@ if __name__ == "__main__":
     if asked.side:
         print(json.dumps(globals()[asked.side](asked, frame_of(asked.rows, asked.own_system))))
         sys.exit()
-    ours, theirs = sides = [
+    ours, theirs = [
         json.loads(subprocess.check_output([sys.executable, *sys.argv, "--side", side]))
         for side in ("forelens", "transformers")
     ]
     print(f"{theirs['tokens']:,} tokens; transformers in batches of {theirs['batch']}")
-    for name, own in zip(("forelens", "transformers"), sides, strict=True):
-        beside = own["rise_gb"] - own["stored_gb"]
-        print(
-            f"{name}: {own['seconds']:.1f} s; {own['stored_gb']:.2f} GB stored, "
-            f"and {beside:.2f} GB beside it"
-        )
+    print(f"forelens: {ours['seconds']:.1f} s; transformers: {theirs['seconds']:.1f} s")
+    beside = ours["rise_gb"] - ours["stored_gb"]
+    print(f"forelens stores {ours['stored_gb']:.2f} GB, and holds {beside:.2f} GB beside that")
     assert ours["vectors"] == theirs["vectors"], "the two read other positions"
     print(f"forelens is {theirs['seconds'] / ours['seconds']:.2f} times as fast")
     print(f"the middle layers' sums differ by {abs(ours['sum'] / theirs['sum'] - 1):.0e}")

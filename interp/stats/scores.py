@@ -213,6 +213,12 @@ class _Sample:
 
     def _auroc(self, predicted: np.ndarray) -> Float[np.ndarray, " draw"]:
         positive = self.targets > 0.5
+        # One way takes the square of the groups, and the other a pass over the rows for each draw.
+        is_few = self.group_count**2 < 100 * len(predicted)
+        wins = (self._wins_by_group if is_few else self._wins_by_rank)(predicted, positive)
+        return _ratio(wins, self.sums(positive) * self.sums(~positive))
+
+    def _wins_by_group(self, predicted: np.ndarray, positive: np.ndarray) -> np.ndarray:
         order = np.flatnonzero(positive)[np.argsort(predicted[positive])]
         scores, owners = predicted[order], self.groups[order]
         # wins[h, g]: pairs in which a positive of group g outranks a negative of h; ties halve.
@@ -223,8 +229,15 @@ class _Sample:
             ranked, below = predicted[rivals], np.append(0, self.weights[rivals].cumsum())
             beaten = sum(below[ranked.searchsorted(scores, side)] for side in ("left", "right"))
             wins[group] = np.bincount(owners, self.weights[order] * beaten / 2, self.group_count)
-        pairs = self.sums(positive) * self.sums(~positive)
-        return _ratio((self.draws @ wins * self.draws).sum(axis=1), pairs)
+        return (self.draws @ wins * self.draws).sum(axis=1)
+
+    def _wins_by_rank(self, predicted: np.ndarray, positive: np.ndarray) -> np.ndarray:
+        ranks, wins = np.unique(predicted, return_inverse=True)[1], []
+        for draw in self.draws:
+            weights = draw[self.groups] * self.weights
+            ones, zeros = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
+            wins.append(ones @ (zeros.cumsum() - zeros / 2))
+        return np.array(wins)
 
 
 def _bins(predicted: np.ndarray) -> np.ndarray:

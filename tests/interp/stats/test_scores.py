@@ -8,6 +8,7 @@ from sklearn import metrics
 
 from interp.errors import ForelensError
 from interp.probing.labels import label_rows
+from interp.stats import scores
 from interp.stats.scores import Scorer, score_predictions, within_prompt_correlation
 from tests.planted import planted_rows, trace_rows
 
@@ -122,3 +123,14 @@ def test_bad_predictions_are_refused(bad):
 def test_scoring_needs_no_torch():
     code = "import sys, analyses.report.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_auroc_over_thousands_of_prompts_is_the_same_by_either_way(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=1500).astype(float)
+    predicted = (0.3 * labels + 0.7 * rng.random(1500)).round(1)
+    rows = trace_rows(labels.reshape(750, 2), 1).assign(label=labels, weight=1.0)
+    [found] = Scorer(rows).score(predicted, ["all"])
+    assert found["auroc"] == pytest.approx(metrics.roc_auc_score(labels, predicted))
+    monkeypatch.setattr(scores._Sample, "_wins_by_rank", scores._Sample._wins_by_group)
+    assert Scorer(rows).score(predicted, ["all"]) == [pytest.approx(found)]
