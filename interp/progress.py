@@ -36,6 +36,7 @@ class Bar(Progress):
     def stage(self, name: str, total: int | None = None) -> Callable[[int], None]:
         if self._bar is not None:
             self._bar.close()
+        self._name = name
         self._bar = tqdm(desc=name, total=total, delay=_SECONDS_BEFORE_A_BAR, miniters=0)
         return self._tick
 
@@ -47,7 +48,7 @@ class Bar(Progress):
 
     def more(self, items: int) -> None:
         if self._bar is not None and self._bar.disable and items:  # it had seemed to be done
-            self.stage(self._bar.desc, items)
+            self.stage(self._name, items)
         elif self._bar is not None:
             self._bar.total += items
 

@@ -224,7 +224,7 @@ def test_a_run_that_the_disk_cannot_hold_is_refused_before_it_starts(tmp_path, s
     assert not Run(tmp_path).stored("traces")
 
 
-@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize("version", [3, 4, 5])
 def test_a_run_of_an_earlier_format_keeps_its_verdict_and_needs_nothing_again(tmp_path, version):
     fixture = FIXTURE.with_name(f"run-format-{version}")
     expected = json.loads((fixture / "expected.json").read_text())
