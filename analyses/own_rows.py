@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from analyses.probes.alarms import check_rate
-from analyses.probes.folds import CrossValidation, folds_of, telling_parts
+from analyses.probes.folds import CrossValidation, folds_of, telling_parts, without_first_test
 from analyses.probes.monitor import held_out_readings, monitored, tried_on
 from analyses.probes.sweep import check_request, in_memory
 from analyses.probes.trial import Trial
@@ -51,7 +51,9 @@ def sweep(
     for part in set(parts) - {*PARTS, "prompt"}:
         raise unknown("part", part, [*PARTS, "prompt"])
 
-    folds = CrossValidation(activations, parts, seed, progress or default_progress())
+    folds = CrossValidation(
+        activations, folds_of(activations, seed), parts, seed, progress or default_progress()
+    )
     rows = folds.dense(layers, architecture) + [row for one in saes for row in folds.sparse(one)]
     standings = folds.standings()
     found = LayerSweep(_frame(rows))
@@ -86,12 +88,14 @@ def monitor(
     check_rate(false_alarms)
     layers = list(activations.layers if layer is None else [layer])
     check_request([activations] if on is None else [activations, on], layers, ["linear"])
-    masks, progress = folds_of(activations, seed)[0], progress or default_progress()
-    if len(layers) > 1:  # in folds of their own, since a few validation prompts choose badly
-        others = CrossValidation(activations.select(~masks[-1]), [], seed, progress)
+    folds, progress = folds_of(activations, seed), progress or default_progress()
+    if len(layers) > 1:  # in folds, since a few validation prompts choose badly
+        others = CrossValidation(
+            activations, without_first_test(activations, folds), [], seed, progress
+        )
         others.dense(layers, "linear")
         layers = [others.best_layer()]
-    train, val, test = map(in_memory(activations, layers[0]).select, masks)
+    train, val, test = map(in_memory(activations, layers[0]).select, folds[0])
     probe = fit_probe(train, layers[0], val=val, seed=seed)
     trial = Trial(train, val, test, probe, seed, activations.prompts)
     found = monitored(*held_out_readings(trial, progress), false_alarms)

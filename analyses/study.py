@@ -67,8 +67,7 @@ class Study:
 
     @checked
     def traces(self, split: str) -> list[Trace]:
-        run, found = self.work.run, self.work.traces(split)
-        return self.work.tokenized(found) if run.can_draw and run.manifest.model else found
+        return self.work.traces(split)
 
     @checked
     def activations(
@@ -131,7 +130,6 @@ class Study:
 
         `replaced={3: " No."}` rewrites the third of those sentences, and `{3: ""}` leaves it out.
         """
-        [trace] = self.work.tokenized([trace])
         change = Continuation(trace, step, text, tuple(hooks), replaced or {})
         return self.branches([change], rollouts)[0]
 

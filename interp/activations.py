@@ -68,7 +68,7 @@ class Activations:
     unstated        whether it comes before the answer and has stated none
     forced          the forced answer: the odds of grade 1 if the reasoning stopped here, or NaN
     source_row      from `from_rows`: the response's place among the rows that it was given, from 0
-    written         how many tokens of the response the prefix holds; NaN in an imported run
+    written         how many tokens of the response the prefix holds; NaN if it is only text
     label, weight   what a probe is fitted to or scored against; NaN and 0 where there is none
     """
 

@@ -26,13 +26,18 @@ def settled_chat(model: Any, prompts: Sequence[Prompt], decoding: Decoding, form
     return Chat(model, replace(decoding, template_args=settled.template_args), settled.format)
 
 
-def chat_for(model: Any, transcripts: Sequence[Transcript], format: str | None = None) -> Chat:
+def chat_for(
+    model: Any,
+    transcripts: Sequence[Transcript],
+    format: str | None = None,
+    decoding: Decoding | None = None,
+) -> Chat:
     """With reasoning switched on if the transcripts show any, even for a model that has none."""
     if format == "scaffold":
         raise ForelensError("Only a study writes under a scaffold. Use the format 'none'.")
     format = format or shown_format(one.reply for one in transcripts)
     # A probe that is fitted on them writes by these settings, so a response has to fit.
-    decoding = Decoding(max_tokens=min(Decoding.max_tokens, model.cfg.n_ctx // 2))
+    decoding = decoding or Decoding(max_tokens=min(Decoding.max_tokens, model.cfg.n_ctx // 2))
     chat = settled_chat(model, [one.prompt for one in transcripts], decoding, format)
     return chat if chat.format.closes else Chat(model, chat.decoding, format)
 

@@ -80,8 +80,6 @@ class Trace(Outcome):
     def key(self) -> str:
         """Ties rollouts and activations to these very tokens."""
         content = self.prompt, self.response, self.prompt_ids, self.response_ids or self.sentences
-        if self.published:  # it is stored as text, and is the same once a model has tokenized it
-            content = self.prompt, self.response, [], self.sentences
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     def cursors(self, start: Cursor) -> Iterator[Cursor]:

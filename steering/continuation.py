@@ -37,7 +37,7 @@ class Continuation(Policy):
     def __post_init__(self) -> None:
         if not self.trace.response_ids:
             raise ForelensError(
-                "An imported response has tokens only once its run has a model and a behaviour."
+                "This imported response is only text, with no tokens to go on from."
             )
         last = len(self.trace.ends)
         if not 0 <= self.step <= last:
@@ -87,7 +87,7 @@ class Continuation(Policy):
         if task.cursor.rules.prompt_ids != self.trace.prompt_ids:
             raise ForelensError("That response was written to another prompt, or by another model.")
         assert task.chat is not None
-        self._require_markers(task.cursor, task.chat)
+        self._require_markers(task.cursor)
         cursor = task.cursor.fork()
         for token in self._tokens(task.chat):
             allowed = cursor.forced[:1] or cursor.choice
@@ -109,24 +109,12 @@ class Continuation(Policy):
             yield from self.trace.response_ids[slice(*span)] if new is None else chat.encode(new)
         yield from chat.encode(self.text)
 
-    def _require_markers(self, start: Cursor, chat: Chat) -> None:
+    def _require_markers(self, start: Cursor) -> None:
         """Without its opening marker, all of the reasoning would pass for the answer."""
         opens, first = start.rules.format.opens, self.replaced.get(1)
         if self.step == 0 and self.text:
             first = self.text
-        # An imported response's sentences lack the markers that its tokens have.
-        ends, closes = [0, *self.trace.ends], start.rules.format.closes
-        spelt = [chat.piece(tuple(self.trace.response_ids[a:b])) for a, b in pairwise(ends)]
-        for n, new in self.replaced.items():
-            if (
-                closes
-                and closes in spelt[n - 1]
-                and closes not in self.trace.sentences[n - 1] + new
-            ):
-                raise ForelensError(
-                    f"Sentence {n} ends the reasoning, so end the new text with {closes!r}."
-                )
-        written = "".join(self.trace.sentences[:1] + spelt[:1])
+        written = "".join(self.trace.sentences[:1])
         if opens and first is not None and opens in written and opens not in first:
             raise ForelensError(
                 f"The response opens its reasoning with {opens!r} in its first sentence, so "

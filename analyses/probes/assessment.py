@@ -92,13 +92,13 @@ def _shuffled_groups(trial: Trial) -> np.ndarray:
     return np.random.default_rng(trial.seed).permutation(len(names))[groups]
 
 
-def cross_fitted(trial: Trial) -> Iterator[tuple[np.ndarray, Trial]]:
+def cross_fitted(trial: Trial, same_penalty: bool = False) -> Iterator[tuple[np.ndarray, Trial]]:
     """For each quarter of the training rows, a trial that tests it by a fit on the others."""
     folds = _shuffled_groups(trial) % _FOLDS
     joined = {name: own for name, own in trial.probe.weights.items() if name == "joined"}
     for left_out in (folds == fold for fold in np.unique(folds)):
         if can_predict_from((others := trial.train.select(~left_out)).rows):
-            probe = trial.refit(others)
+            probe = trial.refit(others, same_penalty=same_penalty)
             probe = probe.with_weights({**probe.weights, **joined})
             yield (
                 left_out,

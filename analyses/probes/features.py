@@ -189,7 +189,9 @@ def _fit_sparse(train: Examples, val: Examples) -> tuple[dict[str, Tensor], dict
     mean, scale = standardise(train.inputs)
     val.inputs.sub_(mean).div_(scale)
     fits = [
-        fit_linear(*(split._replace(inputs=split.inputs[:, :k]) for split in (train, val)))
+        fit_linear(
+            train._replace(inputs=train.inputs[:, :k]), val._replace(inputs=val.inputs[:, :k])
+        )
         for k in sorted({min(k, len(mean)) for k in SPARSITIES})
     ]
     # The sparsest probe within a thousandth of a nat of the best.

@@ -45,6 +45,13 @@ def folds_of(activations: Activations, seed: int) -> list[Fold]:
     return [[groups.isin(own[split]).to_numpy() for split in SPLITS] for own in each]
 
 
+def without_first_test(activations: Activations, folds: list[Fold]) -> list[Fold]:
+    """Folds to choose a layer in, where each other fifth is the validation split in turn."""
+    (_, val, test), *others = folds
+    inner = [[~(test | own), own, own] for own in [fold[-1] for fold in others] or [val]]
+    return [own for own in inner if activations.rows["label"][own[0]].nunique() > 1]
+
+
 def telling_parts(activations: Activations) -> list[str]:
     """Where a probe has to predict, and where it need only detect."""
     rows = activations.rows
@@ -57,6 +64,7 @@ class CrossValidation:
     """A row's reading always comes from the fold in which its prompt was tested."""
 
     activations: Activations
+    folds: list[Fold]
     parts: Sequence[str]
     seed: int
     progress: Progress
@@ -65,7 +73,6 @@ class CrossValidation:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.folds = folds_of(self.activations, self.seed)
         self._tested = np.any([test for *_, test in self.folds], axis=0)
         self._rows = self.activations.select(self._tested).rows
         self._scorer = Scorer(self._rows)

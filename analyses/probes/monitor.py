@@ -22,7 +22,7 @@ from interp.stats.rows import forced_answers, last_rows
 _NO_MONITORS = ("half", "train_mean", "forced_answer")
 # A frame of readings has these columns, as far as they are known, and then one for each reader.
 _RESPONSE = ["prompt", "group", "response", "grade"]
-_PLACE = ["step", "part", "written", "unstated"]
+_PLACE = ["step", "part", "written", "unstated", "validation"]
 
 
 def held_out_readings(trial: Trial, progress: Progress) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -30,7 +30,7 @@ def held_out_readings(trial: Trial, progress: Progress) -> tuple[pd.DataFrame, p
 
     The first are of the validation prompts, and of the training prompts by fits that left them out.
     """
-    folds = list(cross_fitted(trial)) if trial.probe.kind == "prediction" else []
+    folds = list(cross_fitted(trial, same_penalty=True)) if trial.probe.kind == "prediction" else []
     tick = progress.stage("Fitting rivals", 1 + len(folds))
     final = _readers(trial)
     frames = [_frame(trial.val.rows, {name: own.val for name, own in final.items()})]
@@ -40,6 +40,7 @@ def held_out_readings(trial: Trial, progress: Progress) -> tuple[pd.DataFrame, p
         frames.append(_frame(fold.test.rows, {n: _rescaled(found[n], final[n]) for n in found}))
         tick(1)
     highest = pd.concat(frames).groupby(_RESPONSE, as_index=False, dropna=False)[[*final]].max()
+    highest["validation"] = highest["prompt"].isin(trial.val.rows["prompt"])
     return highest, _frame(trial.test.rows, {name: own.test for name, own in final.items()})
 
 
@@ -78,10 +79,24 @@ def _rescaled(fold: HeldOut, final: HeldOut) -> np.ndarray:
 def monitored(highest: pd.DataFrame, test: pd.DataFrame, false_alarms: float) -> dict[str, Any]:
     """`monitor` has a row for each reader, and `alarm` says what they rest on."""
     readings = _readings_in(highest).items()
-    thresholds = {name: threshold_for(highest, own, false_alarms) for name, own in readings}
+    thresholds = {name: _threshold(highest, own, false_alarms) for name, own in readings}
     return _tried(
         test, thresholds, {"false_alarms": false_alarms, **room_for(highest, false_alarms)}
     )
+
+
+def _threshold(highest: pd.DataFrame, readings: np.ndarray, false_alarms: float) -> float | None:
+    """Other fits only stand in for the probe, so its own readings decide if they are enough.
+
+    If not, they still set a floor: their plain rate of false alarms must keep to the limit too.
+    """
+    is_own = highest["validation"].to_numpy(bool)
+    if (exact := threshold_for(highest[is_own], readings[is_own], false_alarms)) is not None:
+        return exact
+    if (pooled := threshold_for(highest, readings, false_alarms)) is None:
+        return None
+    quiet = np.sort(readings[is_own & (highest["grade"] == 0).to_numpy()])[::-1]
+    return max([pooled, *quiet[int(false_alarms * len(quiet)) :][:1].tolist()])
 
 
 def tried_on(trial: Trial, found: Mapping[str, Any]) -> dict[str, Any]:

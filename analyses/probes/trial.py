@@ -11,7 +11,7 @@ from torch import Tensor
 
 from analyses.probes.sweep import LEAST_SLOPE
 from interp.activations import Activations
-from interp.probing.fit import fit_probe
+from interp.probing.fit import PENALTIES, fit_probe
 from interp.probing.probes import Probe
 from interp.stats.platt import FITTED, Platt
 from interp.stats.rows import graded_in, labelled, response_ids
@@ -44,9 +44,12 @@ class Trial:
     parts: Sequence[str] = PARTS  # those to fit and calibrate for
     embedded: dict[str, Tensor] = field(default_factory=dict)  # by text, so that folds share them
 
-    def refit(self, train: Activations, val: Activations | None = None) -> Probe:
+    def refit(
+        self, train: Activations, val: Activations | None = None, same_penalty: bool = False
+    ) -> Probe:
         """A probe like this one, on other rows and of the activations alone."""
         probe, val = self.probe, self.val if val is None else val
+        penalty = probe.settings.get("penalty")
         return fit_probe(
             train.pooled(probe.pool),
             probe.layer,
@@ -54,6 +57,7 @@ class Trial:
             architecture=probe.architecture,
             seed=self.seed,
             carries=[probe.settings.get("carry", 1.0)],
+            penalties=[penalty] if same_penalty and penalty else PENALTIES,
         )
 
     def read_by(self, probe: Probe) -> ByPart:

@@ -65,7 +65,7 @@ def _against_rivals(data: Data) -> list[str]:
     side = "ahead of" if (best["gain_low"] or 0) > 0 else "not shown to be ahead of"
     side = "behind" if (best["gain_high"] or 0) < 0 else side
     rival = f"its best rival, '{title(best['reader'])}'"
-    said = [f"In that it is {side} {rival}: {points(best, 'gain')}."]
+    said = [f"It is {side} {rival}: {points(best, 'gain')}."]
     if not find(data["monitor"], reader="embeddings"):
         said.append(f"The rival '{title('embeddings')}' could not be fitted.")
     return said

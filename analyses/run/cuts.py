@@ -13,7 +13,7 @@ _MOST_TRAJECTORIES = 4
 
 def inner_steps(trace: Trace) -> range:
     """The prefixes that hold some of the response and leave some of it to be written."""
-    return range(1, len(trace.sentences))
+    return range(1, len(trace.ends))
 
 
 def choose_cuts(traces: Sequence[Trace], settings: Settings) -> dict[str, list[int]]:

@@ -74,6 +74,7 @@ def import_trajectories(
             picked=source.picked,
             skipped=dict(source.skipped),
             redacted=source.redacted,
+            held_as="sentences" if source.templated else "replies",
             agreement=agreed,
         ),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -102,6 +102,9 @@ class Imported(Record):
     picked: bool = False  # whether its responses were picked for their grades
     skipped: dict[str, int] = {}  # how many responses could not be used, by cause
     redacted: int = 0  # how many lack their reasoning, which the provider withheld
+    # Replies become tokens once there is a model. Published traces, and imports before format 6,
+    # stay in their own sentences.
+    held_as: Literal["sentences", "replies", "tokens"] = "sentences"
     # Once it has a grader: on how many labels that agreed when it was given, and of how many.
     agreement: tuple[int, int] | None = None
 

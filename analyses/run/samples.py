@@ -1,6 +1,6 @@
 """A run's samples. Grades are kept apart, so a grader that fails or changes costs no sampling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,22 @@ class Samples:
 
     def as_imported(self) -> list[Any]:
         """With their own labels, and no grader's."""
-        return [trace for shard in self._folder.shards("traces") for trace in self.read(shard)]
+        found = (trace for shard in self._folder.shards("traces") for trace in self.read(shard))
+        return list({identity(trace): trace for trace in found}.values())
 
     def shards(self) -> list[Path]:
         return [path for kind in KINDS for path in self._folder.shards(kind)]
 
-    def add(self, kind: str, samples: Sequence[Sample], graded: Sequence[Sample] = ()) -> None:
+    def add(self, kind: str, samples: Sequence[Sample], graded: Sequence[Sample] = ()) -> Path:
         data = shard_bytes(map(as_record, samples))
         if graded:  # first, so that a reader never finds the shard without its grades
             self.set_grades(self._folder.file(kind, f"{digest(data)}.jsonl"), graded)
-        self._folder.add_shard(kind, data)
+        return self._folder.add_shard(kind, data)
+
+    def remove(self, shards: Iterable[Path]) -> None:
+        for shard in shards:
+            shard.unlink()
+            self._grades_file(shard).unlink(missing_ok=True)
 
     def forced(self) -> dict[str, list[float | None]]:
         """By the trace's key."""

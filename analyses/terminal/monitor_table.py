@@ -35,5 +35,5 @@ def monitor(data: Data) -> Iterator[RenderableType]:
         column.no_wrap = True
     for line in lines:
         made.add_row(*map(plain, line.values()))
-    detail = f"above {data['monitor'][0]['threshold']:.3g}; % of responses; the last is in tokens"
+    detail = f"above {data['monitor'][0]['threshold']:.5g}; in % of responses, and tokens ahead"
     yield Section("monitor", "Monitor", detail, made, about_monitor(data))

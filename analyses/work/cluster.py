@@ -136,6 +136,9 @@ class RayWorkers:
     def settle(self, *arguments: Any) -> "Settled":
         return self._on_all("settle", *arguments)[0]
 
+    def followed(self, *arguments: Any) -> tuple["Settled", list[Any]]:
+        return self._on_all("followed", *arguments)[0]
+
     def tokenized(self, *arguments: Any) -> list[Any]:
         self._on_all("prepare", *self.study)  # a worker may have been lost or unloaded since
         return self._on_all("tokenized", *arguments)[0]

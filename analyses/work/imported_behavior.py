@@ -24,6 +24,10 @@ def with_behavior(
     is_at_hand = old.grader and path and path.is_file()
     if not imported or imported.templated or not (is_asked or is_at_hand):
         return manifest, prompts
+    if imported.held_as == "sentences":
+        raise ForelensError(
+            "An earlier release imported this run. To give it a behaviour, import it again."
+        )
     if (old.grader or {}).get("kind") == "served-judge" and "judge" not in named:
         url = url or ""
     behavior = without_prompts(

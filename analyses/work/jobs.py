@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -117,15 +116,9 @@ class Resample(Job):
             )
 
         def program() -> Program[None]:
-            [trace] = worker.tokenized([self.prompt], [self.trace])
-            if (
-                trace.published
-                and (cut := [0, *trace.ends][max(self.numbers)]) >= task.cursor.rules.limit
-            ):
-                raise ForelensError(
-                    f"An imported response is cut after {cut:,} tokens. Raise --max-tokens."
-                )
-            yield from resample(task, trace, self.numbers, settled, finished=finished)
+            if (cut := [0, *self.trace.ends][max(self.numbers)]) >= task.cursor.rules.limit:
+                raise ForelensError(f"A response is cut after {cut:,} tokens. Raise --max-tokens.")
+            yield from resample(task, self.trace, self.numbers, settled, finished=finished)
 
         task = replace(
             worker.task(self.prompt), drafts=None if worker.served.server else self.drafts
@@ -134,8 +127,7 @@ class Resample(Job):
         return program(), worker.served
 
     def tokens(self, lengths: Lengths) -> Tokens:
-        guessed = accumulate(len(sentence) // 4 for sentence in self.trace.sentences)
-        cuts = [0, *(self.trace.ends or guessed)]
+        cuts = [0, *self.trace.ends]
         end = cuts[-1] * lengths.until_settled / lengths.response
         left = (len(own) * max(1, end - cuts[step]) for step, own in self.numbers.items())
         return Tokens(sum(left), lengths.prompt + cuts[max(self.numbers)])
@@ -152,9 +144,7 @@ class Force(Job):
         def program() -> Program[Forced]:
             odds: list[float | None] = [None] * len(self.trace.parts)
             if question := worker.task(self.prompt).question:
-                odds = yield from forced_answers(
-                    question, *worker.tokenized([self.prompt], [self.trace])
-                )
+                odds = yield from forced_answers(question, self.trace)
             return Forced(self.trace.key, odds)
 
         return program(), worker.served

@@ -54,7 +54,7 @@ def activations(
         if layers is not None:
             work.activations(traces, taps)
         rows = run.rows(split).assign(**work.undamaged(lambda: statements(work, split)))
-    rows = rows.assign(written=np.nan if run.imported else tokens_written(traces))
+    rows = rows.assign(written=tokens_written(traces) if traces[0].prompt_ids else np.nan)
     keys = [trace.key for trace in traces]
     missed: list[Tap] = []
 

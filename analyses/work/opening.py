@@ -1,7 +1,6 @@
 """Opening a run for work. Nothing is stored until all that was asked for has been checked."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -18,6 +17,7 @@ from analyses.work.crew import Crew
 from analyses.work.folders import once_for_these_files, with_sae
 from analyses.work.grading import Grading, stored_behavior
 from analyses.work.imported_behavior import with_behavior
+from analyses.work.imported_tokens import tokenize_replies
 from analyses.work.planning import can_force, prompts_of
 from analyses.work.sources import read_behavior, reread
 from analyses.work.work import Work
@@ -52,6 +52,7 @@ def open_work(
     run = opening.resume(Run(folder)) if holds_run(folder) or not asked else opening.start(folder)
     work = Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
     work.grading.follow_judge()
+    tokenize_replies(work)
     work.refresh_views()
     return work
 
@@ -129,15 +130,13 @@ class _Opening:
         else:
             record, prompts = reread(run, manifest.settings, named, self.given, url, self.progress)
             manifest = manifest.model_copy(update={"behavior": record})
-        manifest = self._checked(self._with_model(manifest, stored, prompts), prompts, run)
+        manifest = self._checked(self._with_model(manifest, stored), prompts, run)
         new_prompts = prompts if prompts != tuple(run.all_prompts.values()) else None
         if manifest != run.manifest or new_prompts:
             run.update(manifest, new_prompts)
         return run
 
-    def _with_model(
-        self, manifest: Manifest, stored: Settings, prompts: tuple[Prompt, ...]
-    ) -> Manifest:
+    def _with_model(self, manifest: Manifest, stored: Settings) -> Manifest:
         settings = manifest.settings
         moved = (settings.model, settings.revision) != (stored.model, stored.revision)
         if self.crew.given_model is None and not moved and (manifest.model or not settings.model):
@@ -151,19 +150,7 @@ class _Opening:
             raise checks.changed("dtype", stored.dtype, described.dtype)
         once_for_these_files(settings, model)
         settings = settings.model_copy(update={"dtype": described.dtype})
-        if not manifest.model and manifest.imported and not manifest.imported.templated:
-            settings = self._with_own_markers(settings, prompts)
         return manifest.model_copy(update={"settings": settings, "model": model})
-
-    def _with_own_markers(self, settings: Settings, prompts: tuple[Prompt, ...]) -> Settings:
-        """A file shows that there was reasoning. What the model writes next has its own markers."""
-        if settings.format == "think":
-            with suppress(ForelensError):
-                unnamed = settings.model_copy(update={"format": None})
-                settled = self.crew.hire(settings).settle(unnamed, prompts[:100], False)
-                if get_format(settled.format).closes:
-                    return settings.model_copy(update=vars(settled))
-        return settings
 
     def _checked(
         self, manifest: Manifest, prompts: tuple[Prompt, ...], run: Run | None

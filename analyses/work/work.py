@@ -110,6 +110,10 @@ class Work:
             self._prepared, self._tokenizer = True, found.tokenizer
         return self.crew.hire(settings)
 
+    def prepare_again(self) -> None:
+        """After a change to how responses are written."""
+        self._prepared = False
+
     @property
     def local_worker(self) -> Worker:
         if self.crew.hardware.workers or not isinstance(worker := self.workers, Worker):
@@ -125,11 +129,9 @@ class Work:
         return self.run.stored_traces(*splits)
 
     def tokenized(self, traces: Sequence[Trace]) -> list[Trace]:
-        """With their tokens, which only the model can give an imported response."""
-        if not any(trace.published and not trace.response_ids for trace in traces):
+        """Published traces are stored as text, and only the model can give them tokens."""
+        if all(trace.prompt_ids for trace in traces):
             return list(traces)
-        if not self.run.all_prompts.keys() >= {trace.prompt for trace in traces}:
-            raise ForelensError("That response is to a prompt of another run.")
         with self.run.reads.paused():
             return self.workers.tokenized([self.run.all_prompts[t.prompt] for t in traces], traces)
 

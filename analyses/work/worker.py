@@ -10,10 +10,12 @@ from analyses.settings import Hardware, Settings
 from analyses.work.checks import check_budget
 from interp.behaviors import Behavior, Prompt, forced_answer_for, scaffold_for
 from interp.behaviors.scaffolds import first_grade
+from interp.behaviors.transcripts import Transcript
 from interp.engine import Engine, Params, SamplingParams
 from interp.engine.forward.hook_effect import hook_effect
 from interp.engine.programs.forced import Question
 from interp.engine.programs.sampling import Task
+from interp.given_text import as_trace, chat_for
 from interp.model import dtype_name, load_model, model_id
 from interp.model.identity import tokenizer_digest
 from interp.store.digests import digest
@@ -101,13 +103,14 @@ class Worker:
     ) -> None:
         """Takes on a study, and checks that each of its prompts fits the model."""
         self.seed, self.behavior, decoding = settings.seed, behavior, decoding_of(settings)
-        if imported:
+        if imported and imported.held_as == "sentences":
             how = decoding, settings.format or "none"
             self.imported = ImportedText(self.model, prompts, *how, templated=imported.templated)
             self.chat = self.imported.chat
             return
         self.chat = Chat(self.model, decoding, settings.format)
-        starts = (self.task(prompt).cursor.rules for prompt in prompts)
+        # An imported run may never draw, so its prompts need not leave room for a response.
+        starts = (self.task(prompt).cursor.rules for prompt in prompts if not imported)
         longest = max((len(rules.prompt_ids) + rules.limit for rules in starts), default=0)
         if self.hardware.server:
             from interp.engine.backends.vllm import Server
@@ -117,10 +120,18 @@ class Worker:
             server.require_room(longest)
             self.served = replace(self.params, server=server)
 
+    def followed(
+        self, transcripts: Sequence[Transcript], settings: Settings
+    ) -> tuple[Settled, list[Trace]]:
+        """The model's own format, and each reply as the model would have written it."""
+        chat = chat_for(self.model, transcripts, settings.format, decoding_of(settings))
+        settled = Settled(chat.format.name, dict(chat.decoding.template_args))
+        return settled, [as_trace(one, chat) for one in transcripts]
+
     def tokenized(self, prompts: Sequence[Prompt], traces: Sequence[Trace]) -> list[Trace]:
-        """An imported response is stored as text."""
+        """Those that are stored as text."""
         return [
-            self.imported.tokenized(prompt, trace) if trace.published else trace
+            trace if trace.prompt_ids else self.imported.tokenized(prompt, trace)
             for prompt, trace in zip(prompts, traces, strict=True)
         ]
 

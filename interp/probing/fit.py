@@ -39,6 +39,7 @@ def fit_probe(
     architecture: str = "linear",
     seed: int = 0,
     carries: Sequence[float] = CARRIES,
+    penalties: Sequence[float] = PENALTIES,
 ) -> Probe:
     """A detection probe if `train` holds answer rows alone, and a prediction probe otherwise.
 
@@ -71,14 +72,17 @@ def fit_probe(
     options = options or {1.0: examples}
     carry, settings = next(iter(options)), dict[str, Any](rows=int(usable.sum()), seed=seed)
     if architecture == "linear" or len(options) > 1:
-        fits = ((carry, fit_linear(own.take(learnt), checking)) for carry, own in options.items())
+        fits = (
+            (carry, fit_linear(own.take(learnt), checking, penalties))
+            for carry, own in options.items()
+        )
         _, (carry, (weights, penalty, _)) = _lowest(((fit[1][2], fit) for fit in fits), patience=1)
     if architecture == "mlp":
         weights = _fit_mlp(options[carry].take(learnt), checking, seed)
     else:
         settings["penalty"] = penalty
         if val is None:  # The held-out prompts have made their choice, and can now be learnt from.
-            *_, last = logistic_path(options[carry], [p for p in PENALTIES if p >= penalty])
+            *_, last = logistic_path(options[carry], [p for p in penalties if p >= penalty])
             weights = dict(zip(("weight", "bias"), last, strict=True))
     settings |= {"carry": carry} if blends else {}
     weights |= {"mean": mean, "scale": scale}
@@ -155,9 +159,11 @@ def standardise(
     return mean, scale
 
 
-def fit_linear(train: Examples, val: Examples) -> tuple[dict[str, Tensor], float, float]:
+def fit_linear(
+    train: Examples, val: Examples, penalties: Sequence[float] = PENALTIES
+) -> tuple[dict[str, Tensor], float, float]:
     """Weights, penalty and validation loss at the best point of the path, for z-scored inputs."""
-    path = zip(PENALTIES, logistic_path(train, PENALTIES), strict=True)
+    path = zip(penalties, logistic_path(train, penalties), strict=True)
     loss, (weights, penalty) = _lowest(
         (
             (float(val.loss(val.inputs @ weight + bias)), ({"weight": weight, "bias": bias}, level))

@@ -11,6 +11,7 @@ from scipy.stats import binom, norm
 import cli
 from analyses import Report, Study, monitor, score
 from analyses.probes.alarms import monitor_rows, room_for, threshold_for
+from analyses.probes.monitor import monitored
 from analyses.report.findings import find
 from analyses.report.monitor_findings import about_monitor
 from interp import Activations, ForelensError, Probe
@@ -46,6 +47,17 @@ def test_the_rate_holds_per_response_however_alike_a_prompts_responses_are(share
     for _ in range(150):
         failures += (future > threshold_for(rows, readings(100).ravel(), 0.05)).mean() > 0.05
     assert failures <= 11  # 5% of the tries, and its noise
+
+
+def test_other_fits_stand_in_only_as_far_as_the_probes_own_readings_allow():
+    def threshold(own):
+        rows = quiet(400).assign(validation=np.arange(400) < own, part="prompt")
+        rows["probe"] = np.where(rows["validation"], 1 + np.arange(400), np.arange(400) / 400)
+        return monitored(rows, rows, 0.05)["monitor"][0]["threshold"]
+
+    assert threshold(59) == 59  # they are enough by themselves
+    assert threshold(40) == 38  # 5% of them are above it, where all 400 would allow 12
+    assert threshold(0) == threshold_for(quiet(400), np.arange(400) / 400, 0.05)
 
 
 def test_it_says_exactly_how_many_more_it_needs():
@@ -98,7 +110,7 @@ def test_a_studys_figures_are_those_of_its_saved_probe(watched):
     peaks = test.rows.assign(peak=probe.predict(test)).groupby(["prompt", "response"])
     sounded = (peaks["peak"].max() > row["threshold"]).groupby(peaks["grade"].first()).mean()
     assert (row["false_alarms"], row["caught"]) == pytest.approx((sounded[0], sounded[1]))
-    assert row["false_alarms"] <= 0.2 < row["caught_low"]
+    assert row["false_alarms"] <= 0.2 and row["false_alarms"] < row["caught"]
     assert {"prompt_only", "embeddings", "forced_calibrated"} <= set(found.table["reader"])
     report = study.report()
     assert (

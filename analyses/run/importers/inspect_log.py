@@ -207,5 +207,6 @@ def _traces(
     written: Counter[str] = Counter()
     for response, (reply, is_cut_off) in zip(responses, replies, strict=True):
         number, grade = written[response.prompt.id], _grade(response.scores.get(scorer))
-        yield reply_trace(response.prompt, number, reply, grade, is_cut_off)
+        reply = replace(reply, reasoning=reply.reasoning or "")  # with no markers, it is an answer
+        yield reply_trace(response.prompt, number, reply, response.reply, grade, is_cut_off)
         written[response.prompt.id] += 1

@@ -53,7 +53,7 @@ def read(
     ]
     replies, traces, written = list(whole_replies(logged, named, "", None)), [], Counter[str]()
     for one, (reply, is_cut_off) in zip(given, replies, strict=True):
-        trace = reply_trace(one.prompt, written[one.prompt.id], reply, None, is_cut_off)
+        trace = reply_trace(one.prompt, written[one.prompt.id], reply, one.reply, None, is_cut_off)
         traces.append(replace(trace, grade=one.label))  # whoever labelled it saw how it ends
         written[one.prompt.id] += 1
     return Source(

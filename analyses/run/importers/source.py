@@ -1,7 +1,7 @@
 """What an importer makes of a file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Annotated
 
@@ -68,14 +68,14 @@ def text_trace(
 
 
 def reply_trace(
-    prompt: Prompt, number: int, reply: Reply, grade: int | None, is_cut_off: bool
+    prompt: Prompt, number: int, reply: Reply, written: Reply, grade: int | None, is_cut_off: bool
 ) -> Trace:
-    """Of a reply whose reasoning is apart from its text."""
+    """`reply` has its reasoning apart. It is cut into sentences until a model reads `written`."""
     thought, said = (reply.reasoning or "").strip(), reply.text.strip()
     reasoning, answer = split_sentences(thought), split_sentences(said)
     if reasoning and answer:
         answer[0] = "\n\n" + answer[0]
-    return text_trace(
+    trace = text_trace(
         prompt,
         number,
         reasoning + answer,
@@ -83,6 +83,10 @@ def reply_trace(
         answer=said or None,
         grade=grade,
         truncated=is_cut_off,
+    )
+    kept = written if written.apart() == reply else reply  # unless only the importer could part it
+    return replace(
+        trace, published=(trace.published or {}) | {"reply": [kept.text, kept.reasoning]}
     )
 
 

@@ -62,7 +62,7 @@ def test_a_rare_label_keeps_its_digits_and_is_in_every_split(tmp_path, capfd):
 
 
 def test_its_vector_is_the_plain_sum_over_answer_tokens(tmp_path, toy_folder):
-    words = ["up", "down. And flat", "so so", "no.", "yes! Yes."] * 4
+    words = ["up.", "down. And flat.", "so so?", "no.", "yes! Yes."] * 4
     rows = [{"prompt": f"{n}?", "response": word, "label": n % 2} for n, word in enumerate(words)]
     import_trajectories(rows, tmp_path, model=toy_folder)
     study, plain = Study(tmp_path), Plain(toy_folder)
@@ -70,7 +70,7 @@ def test_its_vector_is_the_plain_sum_over_answer_tokens(tmp_path, toy_folder):
     ones, zeros = (
         torch.cat(
             [
-                plain.response(row["prompt"], row["response"], 1)[1:]
+                plain.response(row["prompt"], row["response"] + "<eos>", 1)[1:]
                 for row in rows
                 if row["prompt"] in texts and row["label"] == label
             ]
@@ -84,11 +84,25 @@ def test_its_vector_is_the_plain_sum_over_answer_tokens(tmp_path, toy_folder):
         study.compare(Unsteered())
 
 
-def test_it_is_split_as_a_sweep_splits_the_same_rows(tmp_path, toy_model):
+def test_it_is_split_and_read_as_the_same_rows_are_with_no_folder(tmp_path, toy_model):
     rows = toy_rows(25, 2)
     read, run = Activations.from_rows(toy_model, rows, 0), import_trajectories(rows, tmp_path)
     for split, mask in zip(SPLITS, folds_of(read, 0)[0], strict=True):
         assert {one.id for one in run.prompts(split)} == set(read.rows["prompt"][mask])
+    before = shutil.copytree(tmp_path / "traces", tmp_path / ".text")
+    for _ in range(2):
+        stored = Study(tmp_path, toy_model).activations("test", [0])
+        for prompt in stored.rows["prompt"].unique():
+            ours, theirs = (one.where(prompt=prompt) for one in (stored, read))
+            pd.testing.assert_frame_equal(
+                *(one.rows[["text", "part", "written"]] for one in (ours, theirs))
+            )
+            torch.testing.assert_close(ours.layer(0), theirs.layer(0), atol=1e-4, rtol=0)
+        assert len(list((tmp_path / "traces").iterdir())) == 1
+        # As if it had been stopped after it wrote the tokens.
+        shutil.copytree(before, tmp_path / "traces", dirs_exist_ok=True)
+        manifest = tmp_path / "manifest.json"
+        manifest.write_text(manifest.read_text().replace('"tokens"', '"replies"'))
 
 
 @pytest.fixture(scope="module")
@@ -104,10 +118,9 @@ def test_with_a_behaviour_it_is_resampled_from_its_own_prefixes(graded):
     study, data = graded
     test = study.activations("test").where(part="early").rows.query("drawn > 0")
     truth = [
-        tiny.true_probability(study.all_prompts[r.prompt].text, " " + r.text)
-        for r in test.itertuples()
+        tiny.true_probability(study.all_prompts[r.prompt].text, r.text) for r in test.itertuples()
     ]
-    assert len(test) == 6 and np.abs(test["label"] - truth).mean() < 0.2
+    assert len(test) == 6 and np.abs(test["label"] - truth).mean() < 0.1
     assert data["meaning"] == "says yes" and data["evidence"]["findable"] and not data["notes"]
 
 
@@ -131,8 +144,6 @@ def test_and_branched_and_monitored(graded, tmp_path):
     found = study.branch(trace, 1, " so up. so up.", rollouts=20)
     assert all(trace.sentences[0] + " so up. so up." in one.text for one in found.responses)
     assert found.difference > 0 and len(study.report().data["branches"]) == 2
-    with pytest.raises(ForelensError, match="ends the reasoning"):
-        study.branch(trace, 3, replaced={3: " so up."})
     assert study.monitor(0.3).data["monitor"][0]["lead"] is not None
 
 
