@@ -50,7 +50,8 @@ def share(row: Row, name: str) -> str:
 
 def points(row: Row, name: str, unit: str = " points") -> str:
     """A difference of two rates, with its sign and its interval."""
-    signed = partial(percent, spec="+.0f", beside=row[name])
+    width = (row.get(f"{name}_high") or 0) - (row.get(f"{name}_low") or 0)
+    signed = partial(percent, spec="+.0f", beside=min(width / 5, 0.5))  # more digits only if narrow
     bounds = interval(row, name, signed)
     return signed(row[name]) + unit + (f" ({bounds})" if bounds else "")
 

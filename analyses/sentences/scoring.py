@@ -14,13 +14,15 @@ from interp.engine.programs.forced import Question, forced_answers
 from interp.engine.programs.sampling import read_residuals
 from interp.engine.requests import Program
 from interp.given_text import as_trace
-from interp.notebook import html_table
+from interp.notebook import html_table, paragraph
 from interp.probing.probes import Probe
 from interp.progress import Progress
 from interp.text.chat import Chat
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.replies import Reply
 from interp.trace import Trace
+
+_SHOWN = 5  # in a notebook
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Scored:
         steps = {"reading": self.readings, "part": self.parts, "sentence": ["", *self.sentences]}
         marks = ["▲ alarm" * (step == self.alarm) for step in range(len(self.readings))]
         return html_table(pd.DataFrame(steps | {"": marks}))
+
+
+class AllScored(list[Scored]):
+    def _repr_html_(self) -> str:
+        more = paragraph(f"The first {_SHOWN} of {len(self):,}.") * (len(self) > _SHOWN)
+        return "".join(one._repr_html_() for one in self[:_SHOWN]) + more
 
 
 def score(
@@ -87,7 +95,7 @@ def score(
     for place, scored in engine.run(programs, [probe.tap], **params):  # type: ignore[arg-type]
         found[place] = scored
         tick(1)
-    return [found[place] for place in range(len(traces))]
+    return AllScored(found[place] for place in range(len(traces)))
 
 
 def _content(prompt: Prompt, reply: Reply) -> tuple[object, ...]:
