@@ -32,7 +32,8 @@ class LayerSweep(pd.DataFrame):
 
     def _by_layer(self) -> pd.DataFrame:
         cells: dict[int, dict[str, str]] = defaultdict(dict)
-        for row in sorted(records(self), key=lambda row: list(self["part"]).index(row["part"])):
+        parts = list(self["part"].unique())
+        for row in sorted(records(self), key=lambda row: parts.index(row["part"])):
             kind = f"SAE {row['target']}" if row["kind"] == "sae" else row["kind"]
             cells[row["layer"]][f"{row['part']}: {kind}"] = "*" * row["chosen"] + number(
                 row["auroc"]

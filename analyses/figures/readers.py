@@ -27,14 +27,18 @@ _COLOURS = {
 }
 
 
+def _drawn_rows(data: Data) -> list[Row]:
+    return [row for row in _reader_rows(data) if row["part"] in _PARTS]
+
+
 def names(data: Data) -> list[str]:
-    return list(dict.fromkeys(row["name"] for row in _reader_rows(data) if row["part"] in _PARTS))
+    return list(dict.fromkeys(row["name"] for row in _drawn_rows(data)))
 
 
 def reader_panels(data: Data) -> Panels:
     if not data.get("evidence"):
         return []
-    rows = [row for row in _reader_rows(data) if row["part"] in _PARTS]
+    rows = _drawn_rows(data)
     resampled = any(row["mae"] is not None for row in rows)
     scored = [row["part"] for row in rows if row["outcome_brier"] is not None]
     return [
@@ -46,7 +50,7 @@ def reader_panels(data: Data) -> Panels:
 
 
 def readers(ax: Axes, data: Data, part: str, metric: str) -> None:
-    rows, listed = list(_reader_rows(data)), names(data)
+    rows, listed = _drawn_rows(data), names(data)
     for place, name in enumerate(listed):
         if row := find(rows, name=name, part=part):
             _interval(ax, row, metric, place)

@@ -66,12 +66,13 @@ def score(
     traces = [
         own or as_trace(one, chat, scaffold) for one, own in zip(transcripts, known, strict=True)
     ]
+    unforced_alarm = probe.without_forced_answers().alarm
 
     def reading(place: int, trace: Trace) -> Program[tuple[int, Scored]]:
         prompt, asker = transcripts[place].prompt, Asker.after(chat, trace, scaffold)
         logits = probe.along((yield from read_residuals(trace, [probe.tap], asker)).ends[:, 0])
         # A scaffold's question follows its own count of sentences, which other text does not.
-        alarm = probe.without_forced_answers().alarm
+        alarm = unforced_alarm
         if (
             probe.uses_forced_answers
             and (known[place] or not scaffold)
