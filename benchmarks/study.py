@@ -138,7 +138,7 @@ if __name__ == "__main__":
     asked = parser.parse_args()
     silence_libraries()
     if asked.what == "restore":
-        prompts = asked.prompts or parser.error("Give --prompts.")
+        prompts = asked.prompts
         restore(asked.published, asked.folder, prompts, asked.fitted_on)
     elif asked.what == "finish":
         finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
