@@ -84,9 +84,16 @@ def _on_the_evidence(data: Data) -> tuple[bool | None, str]:
         return None, f"The probe does not clearly beat '{title(nearest)}'. {figures}"
     if missing := [name for name in _NEEDED_RIVALS if name not in gaps]:
         return None, f"The rival '{title(missing[0])}' could not be fitted. {figures}"
-    if own["outcome_r_low"] <= max(0, scores["length"]["outcome_r"] or 0):
+    if not _correlates_more_than_length(data, own, scores["length"]):
         return None, f"The probe may read only the prompt, and the length so far. {figures}"
     return True, f"The probe reads the outcome in advance, and beats every rival. {figures}"
+
+
+def _correlates_more_than_length(data: Data, activations: Row, length: Row) -> bool:
+    """The length's correlation is an estimate too, so the probe's paired gain has to be clear."""
+    gain = (find(data["comparisons"], rival="length", part="unstated") or {}).get("outcome_r_low")
+    is_above = activations["outcome_r_low"] > max(0, length["outcome_r"] or 0)
+    return is_above and (gain is None or gain > 0)
 
 
 def _about_adding(data: Data, rival: str) -> list[str]:

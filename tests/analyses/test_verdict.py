@@ -9,6 +9,7 @@ from scipy.special import expit
 from analyses import Study
 from analyses.probes import text_features
 from analyses.report import probe_findings
+from analyses.report.findings import find
 from analyses.report.verdict import verdict
 from interp import ForelensError, custom_behavior
 from tests import tiny, worlds
@@ -37,6 +38,13 @@ def test_it_mostly_says_yes_where_the_activations_know_early():
     found = [verdict_of(splits_of(KNOWING, seed)) for seed in range(8)]
     assert sum(one["predicts"] is True for one in found) >= 7
     assert found[0]["text"].startswith("Yes.") and "It adds to that rival" in found[0]["text"]
+
+
+def test_it_is_not_yes_where_the_length_may_correlate_as_well():
+    data = findings(*splits_of(KNOWING, 0), parts=["unstated"])
+    assert verdict(data)["predicts"] is True
+    find(data["comparisons"], rival="length", part="unstated")["outcome_r_low"] = -0.01
+    assert verdict(data)["predicts"] is None and "the length so far" in verdict(data)["text"]
 
 
 def test_a_probe_that_knows_no_more_than_the_forced_answer_does_not_pass():
