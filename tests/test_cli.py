@@ -104,7 +104,7 @@ def test_every_arm_and_the_gguf_export(forelens, copied, tmp_path):
     assert {row["method"] for row in data["steering"]} == {
         *("unsteered", "fpcg", "vector", "vector-reasoning", "probe-direction", "sae-feature"),
         *("fpcg-reasoning", "fpcg-adaptive", "adaptive-reasoning", "hybrid"),
-        *("fpcg-detection", "fpcg-opening", "fpcg-target", "project-out"),
+        *("fpcg-detection", "fpcg-activations", "fpcg-opening", "fpcg-target", "project-out"),
         *("best-of-n", "instruction", "random-candidate", "random-vector"),
     }
     chosen = {(row["method"], row["arm"]) for row in data["steering_sweeps"] if row["chosen"]}

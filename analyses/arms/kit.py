@@ -50,6 +50,11 @@ class Kit:
         return self.fitted("detection")
 
     @cached_property
+    def activations_alone(self) -> Probe:
+        probe = self.probe if isinstance(self.probe, Probe) else self.fitted("linear")
+        return probe.without_forced_answers()
+
+    @cached_property
     def calibrated_probe(self) -> Probe | ForcedAnswers:
         own = self.probe
         return probing.calibrated_probe(self.work, own) if isinstance(own, Probe) else own

@@ -89,6 +89,13 @@ ARMS = (
         rivals=("fpcg-reasoning", "fpcg"),
     ),
     Arm(
+        "fpcg-activations",
+        "FPCG on the reasoning, by the probe without the forced answer",
+        lambda kit, way: [replace(kit.fpcg_on_reasoning(way), probe=kit.activations_alone)],
+        needs_reasoning=True,
+        rivals=("fpcg-reasoning", "fpcg"),
+    ),
+    Arm(
         "fpcg-opening",
         f"FPCG in the first {OPENING_SENTENCES} sentences of the reasoning only",
         lambda kit, way: [replace(kit.fpcg_on_reasoning(way), sentences=OPENING_SENTENCES)],

@@ -9,6 +9,8 @@ from scipy.special import expit
 from transformers import AutoModelForCausalLM
 
 from analyses import Study
+from analyses.arms.kit import Kit
+from analyses.arms.table import ARMS
 from interp import ForelensError, Probe, Prompt, Scaffold, Trace, load_model
 from interp.engine import Engine
 from interp.engine.programs.asked import Asker
@@ -93,6 +95,23 @@ def test_with_no_forced_answer_to_start_from_a_probe_reads_the_activations_alone
         for own in (probe, probe.without_forced_answers())
     ]
     assert readings[0] == readings[1]
+
+
+def test_the_arm_fpcg_activations_leaves_the_forced_answer_out(study, toy_folder):
+    [arm] = (arm for arm in ARMS if arm.name == "fpcg-activations")
+    [drawn], probe = (
+        steered(study, arm.policies(Kit(study.work), "away"), "val"),
+        study.chosen_probe(),
+    )
+    for trace in drawn:
+        truth = expit(probe.along(asked_by_hand(study, toy_folder, trace, study.settings.ask)))
+        pairs = [
+            (c["reading"], p)
+            for c, p in zip(trace.choices, truth[1:], strict=True)
+            if c["rejected"]
+        ]
+        assert [read for read, _ in pairs] == pytest.approx([p for _, p in pairs], abs=1e-3)
+    assert any(one["rejected"] for trace in drawn for one in trace.choices)
 
 
 def test_a_question_needs_a_pool_that_asks(tmp_path, small):
