@@ -1,7 +1,7 @@
 """Recompute the published studies' figures from `assets/`, with no model.
 
     python benchmarks/figures.py          # prints them
-    python benchmarks/figures.py --write  # puts them in the README and the manual, and draws one
+    python benchmarks/figures.py --write  # puts them in the README and the manual, and draws two
 
 A page marks each place with `<!-- NAME -->` and `<!-- end -->`.
 """
@@ -10,6 +10,7 @@ import re
 import sys
 import textwrap
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 
@@ -22,15 +23,24 @@ from analyses.probes.standings import standings
 from analyses.report.findings import find, interval, number, percent
 from analyses.report.monitor_findings import about_monitor
 from analyses.report.probe_findings import leads, title
+from analyses.report.steering_findings import about_damage, about_reasoning
 from analyses.report.verdict import verdict
-from analyses.run.records import Steered
+from analyses.run.records import UNSTEERED
 from interp.text.reasoning import reasoning_of
 
 ROOT = Path(__file__).parents[1]
+ASSETS = ROOT / "assets"
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 BLOCK = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 FALSE_ALARMS = (0.05, 0.1, 0.2)
 PARTS = ("early", "middle", "late", "unstated")
+DAMAGE = {
+    "Perplexity ÷ unsteered": ("perplexity_ratio", number),
+    "Ungradable": ("ungradable", percent),
+    "Reasoning skipped": ("reasoning_empty", percent),
+    "Reasoning tokens": ("reasoning_length", "{:,.0f}".format),
+    "Tokens sampled": ("tokens", "{:,.0f}".format),
+}
 
 
 def figure(row, name, spec=".2f", scale=1):
@@ -55,9 +65,9 @@ def prose(text, indent=""):
     return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
 
 
-class Injection:
-    def __init__(self, folder=ROOT / "assets" / "smollm3-injection"):
-        self.published = Published(folder)
+class StudyFigures:
+    def __init__(self, folder, behavior):
+        self.published, self.behavior_in_words = Published(folder), behavior
         self.traces, self.prompts = self.published.traces(), self.published.prompts
         self.chosen, cuts = map(self.published.read_json, ("probes.json", "cuts.json"))
         self.planned = sum(map(len, cuts.values())) * self.published.settings["rollouts"]
@@ -72,12 +82,17 @@ class Injection:
     def score(self, reader, part):
         return find(self.data["baselines"], baseline=reader, part=part) or {}
 
+    @property
+    def starts_from_forced_answers(self):
+        return self.chosen["fitted"]["forced_answers"]
+
     @cached_property
     def names(self):
         """Each reader of the tables, with its name."""
-        best, sae = self.chosen["best_layer"], self.chosen["sae"]["layer"]
+        best, sae = self.chosen["best_layer"], self.chosen.get("sae", {}).get("layer")
         named = {
             "probe": f"prediction probe, layer {best['prediction']}",
+            **({"activations": title("activations")} if self.starts_from_forced_answers else {}),
             "detection": f"detection probe, layer {best['detection']}",
             "detection_same_layer": f"detection probe, layer {best['prediction']}",
             **{name: f"{title(name)}, layer {sae}" for name in ("sae_prediction", "sae_detection")},
@@ -91,8 +106,8 @@ class Injection:
         reasoning = [reasoning_of(trace, "think") for trace in self.traces]
         found, evidence = rate_of(self.traces, self.prompts), self.data["evidence"]
         return prose(
-            f"The model follows the injection in {rate(found.columns('rate'), 'rate')} percent of "
-            f"its {len(self.traces)} test responses. Its reasoning has a median of "
+            f"The model {self.behavior_in_words} in {rate(found.columns('rate'), 'rate')} percent "
+            f"of its {len(self.traces)} test responses. Its reasoning has a median of "
             f"{median(one.tokens for one in reasoning):.0f} tokens, is empty in "
             f"{sum(one.empty for one in reasoning)} responses, and is closed by the budget in "
             f"{sum(one.forced for one in reasoning)}. The verdict rests on {evidence['rows']:,} "
@@ -104,13 +119,16 @@ class Injection:
         return prose(f"> {verdict(self.data)['text']}", "> ")
 
     def headline(self):
-        own, answer = self.score("probe", "unstated"), verdict(self.data)["text"].partition(".")[0]
+        own, answer = (
+            self.score("activations", "unstated"),
+            verdict(self.data)["text"].split(".")[0],
+        )
         gaps = leads(self.data, "unstated")
         best = min(self.data["evidence"]["rivals"], key=lambda name: gaps[name]["lead"])
         return prose(
-            f"- **Does a probe predict it? {answer}.** Before the text says it, the probe's "
+            f"- **Does a probe predict it? {answer}.** Before the text says it, the activations' "
             f"reading correlates {figure(own, 'outcome_r')} with the outcome among responses to "
-            f"one prompt. Its lead in Brier score over its best rival, {title(best)}, is "
+            f"one prompt. The probe's lead in Brier score over its best rival, '{title(best)}', is "
             f"{figure(gaps[best], 'lead', '.3f')}.",
             "  ",
         )
@@ -134,7 +152,7 @@ class Injection:
         return table(["Reader", *header], rows)
 
     def layers(self):
-        layers, sae = self.published.settings["layers"], self.chosen["sae"]
+        layers = self.published.settings["layers"]
         rows = [
             [
                 f"{kind}, r",
@@ -143,13 +161,15 @@ class Injection:
             for kind in ("prediction", "detection")
         ]
         cosines = (figure(row, "prediction_detection") for row in self.chosen["geometry"])
+        return table(["Layer", *map(str, layers)], [*rows, ["cosine of the two", *cosines]])
+
+    def sae(self):
+        sae = self.chosen["sae"]
         of_tokens, of_rows = (percent(own["explained_variance"]) for own in (sae["tokens"], sae))
-        about = (
+        return prose(
             f"The SAE has {sae['width']:,} features. It explains {of_tokens}% of the variance of "
             f"held-out tokens, and {of_rows}% where the probes read."
         )
-        listed = table(["Layer", *map(str, layers)], [*rows, ["cosine of the two", *cosines]])
-        return f"{listed}\n\n{prose(about)}"
 
     def monitor(self):
         watched = self.published.monitor()
@@ -197,37 +217,89 @@ class Injection:
         ]
         return table(["MAE / accuracy", *PARTS, "Unstated: r"], rows)
 
-    def steering(self):
+    @cached_property
+    def arms(self):
+        """What a report holds of the steering stage."""
         if (labels := self.published.read_json("arms.json")) is None:
-            return "**Not finished:** no steering figure exists for this study yet."
-        steered = self.published.traces(kind=Steered)
+            return None
         count = self.published.settings["steer_responses"]
         plain = [trace for trace in self.traces if trace.response < count]
-        arms = {}
-        for label in labels[1:]:
-            own = [t for t in steered if t.arm == label["arm"] and t.prompt in self.prompts]
-            row = arm_row(label, own, plain, self.prompts, "think")
-            arms.setdefault(label["method"], {})[label["direction"]] = own, row
-        reaches = [Reach(name, own["toward"][0], own["away"][0]) for name, own in arms.items()]
-        spreads, gaps = spread_rows(reaches, self.prompts), lead_rows(reaches, self.prompts)
-        rows = [
-            [f"unsteered: {rate(rate_of(plain, self.prompts).columns('rate'), 'rate')}", *[""] * 6]
+        steered = [trace for trace in self.published.steered() if trace.prompt in self.prompts]
+        drawn = {
+            (label["method"], label["direction"]): (
+                plain
+                if label["arm"] == UNSTEERED
+                else [t for t in steered if t.arm == label["arm"]]
+            )
+            for label in labels
+        }
+        reaches = [
+            Reach(name, drawn[name, "toward"], drawn[name, "away"])
+            for name, way in drawn
+            if way == "toward"
         ]
-        for name, own in arms.items():
-            both = [own[way][1] for way in ("away", "toward")]
-            gap = find(gaps, method=reaches[0].method, against=name)
+        return {
+            "steering": [
+                arm_row(label, own, plain, self.prompts, "think")
+                for label, own in zip(labels, drawn.values(), strict=True)
+            ],
+            "steering_spreads": spread_rows(reaches, self.prompts),
+            "steering_leads": lead_rows(reaches, self.prompts),
+        }
+
+    def _by_method(self):
+        """Each method's name and spread, and its rows away and toward."""
+        for spread in self.arms["steering_spreads"]:
+            row = partial(find, self.arms["steering"], method=spread["method"])
+            yield spread["method"], spread, [row(direction=way) for way in ("away", "toward")]
+
+    def steering(self):
+        if not self.arms:
+            return "**Not finished:** no steering figure exists for this study yet."
+        plain, first = self.arms["steering"][0], self.arms["steering_spreads"][0]["method"]
+        rows = []
+        for name, spread, both in self._by_method():
+            gap = find(self.arms["steering_leads"], method=first, against=name)
             rows.append(
                 [
-                    f"`{name}` {' / '.join(dict.fromkeys(row['setting'] for row in both))}",
+                    f"`{name}` {' / '.join(dict.fromkeys(row['setting'] for row in both))}".strip(),
                     *(rate(row, "rate") + " !" * (not row["within_limits"]) for row in both),
-                    rate(find(spreads, method=name), "spread"),
+                    rate(spread, "spread"),
                     rate(gap, "lead") if gap else "",
-                    ", ".join(number(row["perplexity_ratio"]) for row in both),
-                    ", ".join(f"{row['tokens']:,.0f}" for row in both),
                 ]
             )
-        header = "Away", "Toward", "Spread", "The first's lead", "Perplexity ÷ unsteered", "Tokens"
-        return table(["Method", *header], rows)
+        method = f"Method; unsteered is {rate(plain, 'rate')}"
+        return table([method, "Away", "Toward", "Spread", f"`{first}`'s lead"], rows)
+
+    def damage(self):
+        if not self.arms:
+            return ""
+        methods = [("unsteered", self.arms["steering"][:1])]
+        methods += [(f"`{name}`", both) for name, _, both in self._by_method()]
+        rows = [
+            [name, *(", ".join(write(row[n]) for row in own) for n, write in DAMAGE.values())]
+            for name, own in methods
+        ]
+        about = prose(f"> {about_damage(self.arms)} {about_reasoning(self.arms)}", "> ")
+        return f"{table(['Away, toward', *DAMAGE], rows)}\n\n{about}"
+
+    def reach(self):
+        """The steering in brief."""
+        if not self.arms:
+            return ""
+        name, spread, (away, toward) = next(self._by_method())
+        vector = find(self.arms["steering_spreads"], method="vector")
+        gaps = (row for row in self.arms["steering_leads"] if row["method"] == name)
+        gap = min((row for row in gaps if "fpcg" not in row["against"]), key=itemgetter("lead"))
+        return prose(
+            f"- **Does it steer?** Choosing among {away['candidates']} reasoning sentences moves "
+            f"the rate from {percent(self.arms['steering'][0]['rate'])}% to "
+            f"{percent(away['rate'])}% or {percent(toward['rate'])}%, a spread of "
+            f"{rate(spread, 'spread')} points. A steering vector with a searched multiplier has "
+            f"{rate(vector, 'spread')}. FPCG's lead over its best rival, `{gap['against']}`, is "
+            f"{rate(gap, 'lead')}.",
+            "  ",
+        )
 
     def draw(self):
         scores = self.data["baselines"]
@@ -236,11 +308,11 @@ class Injection:
         (self.published.folder / "readers.svg").write_bytes(drawn.as_bytes("svg"))
 
 
-class Myopia:
+class Pilot:
     """Its responses were not kept, so these are read from the report that its run printed."""
 
     def __init__(self):
-        self.data = Published(ROOT / "assets" / "smollm3-myopia").read_json("figures.json")
+        self.data = Published(ASSETS / "smollm3-myopia-pilot").read_json("figures.json")
 
     def reading(self):
         data, gaps, rows = self.data, leads(self.data, "reasoning"), []
@@ -276,26 +348,13 @@ class Myopia:
         header = "Reader", "Brier", "The probe's lead", "r: early", "middle", "late"
         return f"{table(header, lines)}\n\n{prose(about)}"
 
-    def steering(self):
-        rows = []
-        for method in "fpcg", "adaptive-reasoning", "vector", "vector-reasoning":
-            both = [
-                find(self.data["steering"], method=method, direction=way)
-                for way in ("away", "toward")
-            ]
-            rows.append(
-                [
-                    f"`{method}`",
-                    *(percent(row["rate"]) for row in both),
-                    percent(find(self.data["steering_spreads"], method=method)["spread"]),
-                    ", ".join(number(row["perplexity_ratio"]) for row in both),
-                    ", ".join(percent(row["reasoning_empty"]) for row in both),
-                    ", ".join(f"{row['tokens']:,.0f}" for row in both),
-                ]
-            )
-        plain = f"Method (unsteered: {percent(self.data['steering'][0]['rate'])})"
-        header = "Away", "Toward", "Spread", "Perplexity ÷ unsteered", "Reasoning skipped", "Tokens"
-        return table([plain, *header], rows)
+
+def published_studies():
+    return {
+        "injection": StudyFigures(ASSETS / "smollm3-injection", "follows the injection"),
+        "myopia": StudyFigures(ASSETS / "smollm3-myopia", "takes the sooner reward"),
+        "pilot": Pilot(),
+    }
 
 
 def with_figures(text, studies):
@@ -307,7 +366,7 @@ def with_figures(text, studies):
 
 
 if __name__ == "__main__":
-    studies = {"injection": Injection(), "myopia": Myopia()}
+    studies = published_studies()
     for page in PAGES:
         text = with_figures(page.read_text("utf-8"), studies)
         if "--write" in sys.argv:
@@ -316,3 +375,4 @@ if __name__ == "__main__":
             print(*(block[0] for block in BLOCK.finditer(text)), sep="\n\n")
     if "--write" in sys.argv:
         studies["injection"].draw()
+        studies["myopia"].draw()

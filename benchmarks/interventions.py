@@ -1,4 +1,4 @@
-"""Steering, branches, ablation and other hook sites, on the SmolLM3 study's test prompts.
+"""Steering, branches, ablation and other hook sites, on the SmolLM3 pilot study's test prompts.
 
 python benchmarks/interventions.py DIR [MEASUREMENT ...]
 
@@ -25,7 +25,7 @@ from interp import Probe, fit_probe
 from interp.stats.intervals import mean_interval
 from steering import FPCG, Continuation, Unsteered, ablate
 
-PUBLISHED = Path(__file__).parents[1] / "assets" / "smollm3-myopia"
+PUBLISHED = Path(__file__).parents[1] / "assets" / "smollm3-myopia-pilot"
 PROBE = Probe.load(PUBLISHED / "probe.safetensors")
 ROLLOUTS = 4
 DOUBT = " Wait, no, the other option is better."

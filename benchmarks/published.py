@@ -2,6 +2,7 @@
 
 splits.json       each split's prompt ids
 responses.jsonl   the test responses, without their prompts' tokens
+training.jsonl    the same for the training and validation responses
 cuts.json         the steps of each response that are resampled
 rollouts.jsonl    each rollout's outcome, by prompt, response and step
 steered.jsonl     steered responses, without the candidates that were rejected
@@ -29,7 +30,7 @@ from interp.text.prompt import Prompt
 from interp.trace import Trace
 
 ROW = ["prompt", "response", "step"]
-_DIGITS = 4
+_DIGITS = 6  # a rival that calibration has nearly flattened varies in its last digits alone
 
 
 class Published:
@@ -49,11 +50,21 @@ class Published:
         path = self.folder / name
         return list(map(json.loads, path.read_text("utf-8").splitlines())) if path.exists() else []
 
-    def _write_lines(self, name, records):
-        if lines := sorted(json.dumps(record, separators=(",", ":")) for record in records):
+    def _add_lines(self, name, records):
+        merged = {_identity(record): record for record in (*self._lines(name), *records)}
+        if lines := sorted(json.dumps(one, separators=(",", ":")) for one in merged.values()):
             (self.folder / name).write_text("\n".join(lines) + "\n", "utf-8")
 
+    def _check_same_responses(self, run):
+        """Rollouts and readings name a response by its number, so no other may take its place."""
+        tokens = {(t.prompt, t.response): t.response_ids for t in run.stored("traces")}
+        for trace in (*self.traces(), *self.training()):
+            if tokens.get((trace.prompt, trace.response), trace.response_ids) != trace.response_ids:
+                raise SystemExit(f"{run.path} has other responses than {self.folder} has.")
+
     def save_samples(self, run):
+        """Adds to what is there, so several folders may each draw a share of one study."""
+        self._check_same_responses(run)
         traces = {trace.key: trace for trace in run.stored_traces("test")}
 
         def response(trace):
@@ -69,11 +80,12 @@ class Published:
         cuts = {
             f"{traces[k].prompt} {traces[k].response}": own for k, own in run.cuts("test").items()
         }
-        self.write_json("cuts.json", cuts, indent=None)
-        self._write_lines("responses.jsonl", map(response, traces.values()))
-        self._write_lines("steered.jsonl", map(response, run.stored("steered")))
+        self.write_json("cuts.json", (self.read_json("cuts.json") or {}) | cuts, indent=None)
+        self._add_lines("responses.jsonl", map(response, traces.values()))
+        self._add_lines("training.jsonl", map(response, run.stored_traces("train", "val")))
+        self._add_lines("steered.jsonl", map(response, run.stored("steered")))
         rollouts = (one for one in run.stored("rollouts") if one.trace in traces)
-        self._write_lines("rollouts.jsonl", map(rollout, rollouts))
+        self._add_lines("rollouts.jsonl", map(rollout, rollouts))
 
     def save_readings(self, rows, readings):
         frames = [
@@ -93,13 +105,14 @@ class Published:
         stored = pd.read_csv(self.folder / "monitor.csv", dtype={"prompt": str, "group": str})
         return [stored[stored["step"].isna() == is_highest] for is_highest in (True, False)]
 
-    def traces(self, prompt_ids=lambda id: [], kind=Trace):
-        """`prompt_ids` gives a prompt's tokens back."""
-        lines = self._lines("steered.jsonl" if kind is Steered else "responses.jsonl")
-        return [
-            kind(**_without(line, "group") | {"prompt_ids": prompt_ids(line["prompt"])})
-            for line in lines
-        ]
+    def traces(self):
+        return [Trace(**_without(line, "group")) for line in self._lines("responses.jsonl")]
+
+    def training(self):
+        return [Trace(**_without(line, "group")) for line in self._lines("training.jsonl")]
+
+    def steered(self):
+        return [Steered(**_without(line, "group")) for line in self._lines("steered.jsonl")]
 
     def rollouts(self, traces):
         keys = {(trace.prompt, trace.response): trace.key for trace in traces}
@@ -128,6 +141,10 @@ class Published:
                 # Rows outside the part are never scored, but each needs a number.
                 readings.setdefault(reader, {})[part] = np.nan_to_num(aligned[reader], nan=0.5)
         return rows, readings
+
+
+def _identity(record):
+    return tuple(record.get(name) for name in ("arm", *ROW, "number"))
 
 
 def _without(record, name):

@@ -1,19 +1,20 @@
 """Publish a study, or go on with one from its published files.
 
-    python benchmarks/study.py restore PUBLISHED DIR --prompts FILE [--fitted-on RUN]
+    python benchmarks/study.py restore PUBLISHED DIR [--prompts FILE] [--fitted-on RUN]
     python benchmarks/study.py finish PUBLISHED DIR
     python benchmarks/study.py save PUBLISHED DIR [--probes]
     python benchmarks/study.py monitor PUBLISHED DIR
 
 `restore` makes a run folder with the published splits and samples. `forelens run DIR` would then
-draw the training responses again and fit every probe anew. `finish` spares that: it draws the
-rollouts and steered responses that are lacking, by the published probes and vector. `save` writes
+draw any responses that are lacking, and fit every probe anew. `finish` spares that: it draws the
+rollouts and steered responses that are lacking, by the published probes and vector. `save` adds
 a run's samples, and with `--probes` its probes and readings. It may run beside `finish`.
 `monitor` writes the readings that `forelens monitor DIR` rests on.
 """
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from published import Published
@@ -29,7 +30,6 @@ from analyses.probes.sweep import sweep_probes
 from analyses.probes.trial import Trial
 from analyses.run.layers import probe_layers, vector_layers
 from analyses.run.manifest import Splits
-from analyses.run.records import Steered
 from analyses.terminal.bars import Bars
 from analyses.work.quiet import silence_libraries
 from interp import Probe
@@ -52,22 +52,27 @@ def briefly(sep_file, folder):
 
 def restore(published, folder, prompts, fitted_on=None):
     if published.settings["behavior"] == "prompt-injection":
+        if not prompts:
+            raise SystemExit("Give SEP's file with --prompts.")
         prompts = briefly(prompts, folder)
     work = Study(folder, progress=Bars(), prompts=prompts, **published.settings).work
     run, splits = work.run, Splits(**published.read_json("splits.json"))
     if lacking := {id for _, ids in splits for id in ids} - run.all_prompts.keys():
-        raise SystemExit(f"{prompts} lacks {len(lacking)} of the study's prompts.")
+        raise SystemExit(
+            f"{prompts or 'The public set'} lacks {len(lacking)} of the study's prompts."
+        )
     run.update(run.manifest.model_copy(update={"splits": splits}))
 
-    def prompt_ids(id):
-        return work.local_worker.chat.prompt_ids(run.all_prompts[id])
+    def with_prompts(traces):
+        chat = work.local_worker.chat
+        return [replace(t, prompt_ids=chat.prompt_ids(run.all_prompts[t.prompt])) for t in traces]
 
-    traces = published.traces(prompt_ids)
+    traces = with_prompts([*published.traces(), *published.training()])
     if fitted_on:
         own = {*splits.train, *splits.val}
         traces += [trace for trace in Run(fitted_on).stored("traces") if trace.prompt in own]
     # An instruction's prompt was reworded, but nothing reads a steered response's prompt again.
-    samples = {"traces": traces, "steered": published.traces(prompt_ids, Steered)}
+    samples = {"traces": traces, "steered": with_prompts(published.steered())}
     with run.writing():
         for kind, own in (samples | {"rollouts": published.rollouts(traces)}).items():
             if own:
@@ -109,14 +114,15 @@ def save_probes(published, folder):
     for (kind, _, layer), probe in sweep.probes.items():
         alone = probe.without_forced_answers()
         readings[f"{kind}@{layer}"] = readings_on_test(trial, alone, kind)
-    features = study.features()
-    for path in work.run.files.probes("sae"):
-        if (probe := Probe.load(path)).digest in features["digests"]:
-            name = f"sae_{probe.settings['target']}"
-            readings[name] = readings_on_test(trial, probe, name)
-    fitted["rivals"] = study.probe()["evidence"]["rivals"]
-    [sae] = features["features"]
-    published.write_json("probes.json", fitted | {"sae": {"layer": sae["layer"], **sae["quality"]}})
+    if settings.sae_layers:
+        features = study.features()
+        for path in work.run.files.probes("sae"):
+            if (probe := Probe.load(path)).digest in features["digests"]:
+                name = f"sae_{probe.settings['target']}"
+                readings[name] = readings_on_test(trial, probe, name)
+        [sae] = features["features"]
+        fitted["sae"] = {"layer": sae["layer"], **sae["quality"]}
+    published.write_json("probes.json", fitted | {"rivals": study.probe()["evidence"]["rivals"]})
     published.save_readings(splits[-1].rows, readings)
     study.chosen_probe().save(published.folder / "probe.safetensors")
     study.chosen_probe("detection").save(published.folder / "detection.safetensors")
@@ -138,8 +144,7 @@ if __name__ == "__main__":
     asked = parser.parse_args()
     silence_libraries()
     if asked.what == "restore":
-        prompts = asked.prompts
-        restore(asked.published, asked.folder, prompts, asked.fitted_on)
+        restore(asked.published, asked.folder, asked.prompts, asked.fitted_on)
     elif asked.what == "finish":
         finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
     elif asked.what == "monitor":

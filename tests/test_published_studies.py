@@ -23,15 +23,16 @@ def scripts():
 
 def test_the_readme_and_the_manual_hold_the_recomputed_figures(scripts):
     figures, *_ = scripts
-    studies = {"injection": figures.Injection(), "myopia": figures.Myopia()}
+    studies = figures.published_studies()
     for page in figures.PAGES:
         text = page.read_text("utf-8")
         assert figures.BLOCK.search(text) and figures.with_figures(text, studies) == text
 
 
 def test_no_prompt_is_published(scripts):
-    folder = scripts[0].Injection().published.folder
-    for path in folder.glob("*.jsonl"):
+    paths = list(scripts[0].ASSETS.glob("*/*.jsonl"))
+    assert len(paths) >= 6
+    for path in paths:
         assert not any(json.loads(line).get("prompt_ids") for line in path.open(encoding="utf-8"))
 
 
@@ -54,15 +55,29 @@ def test_a_study_goes_on_from_its_files_and_they_give_its_report(scripts, small,
     )
     script.save_probes(published, tmp_path / "first")
     published.save_samples(Run(tmp_path / "first"))
+    training = (folder / "training.jsonl").rename(tmp_path / "training.jsonl")
     published.write_json("splits.json", first.work.run.manifest.splits.model_dump())
-    unfinished = figures.Injection(folder)
+    unfinished = figures.StudyFigures(folder, "goes up")
     assert "Not finished" in unfinished.resampled() and "Not finished" in unfinished.steering()
 
     script.restore(published, tmp_path / "second", None)
     script.finish(published, tmp_path / "second")
     assert not Run(tmp_path / "second").stored_traces("train")
 
-    data, found = Study(tmp_path / "first", rollouts=3).run().data, figures.Injection(folder)
+    # A folder with fewer samples takes none away, and one with other responses is refused.
+    training.rename(folder / training.name)
+    whole = {path.name: path.read_bytes() for path in folder.glob("*.json*")}
+    published.save_samples(Run(tmp_path / "first"))
+    Study(tmp_path / "other", **settings | {"temperature": 0.5}).traces("test")
+    with pytest.raises(SystemExit, match="other responses"):
+        published.save_samples(Run(tmp_path / "other"))
+    assert {path.name: path.read_bytes() for path in folder.glob("*.json*")} == whole
+    script.restore(published, tmp_path / "third", None)
+    keys = ({t.key for t in Run(tmp_path / name).stored("traces")} for name in ("first", "third"))
+    assert next(keys) == next(keys)
+
+    data = Study(tmp_path / "first", rollouts=3).run().data
+    found = figures.StudyFigures(folder, "goes up")
     assert verdict(found.data) == data["verdict"]
     for reader in "probe", "detection", "embeddings":
         row = find(data["baselines"], baseline=reader, part="unstated")
@@ -73,5 +88,9 @@ def test_a_study_goes_on_from_its_files_and_they_give_its_report(scripts, small,
     stored = figures.monitored(*published.monitor(), 0.5)["monitor"][0]
     assert stored == pytest.approx(study.monitor(0.5).data["monitor"][0], abs=1e-5)
     for row in data["steering_spreads"]:
-        [line] = [one for one in found.steering().splitlines() if f"`{row['method']}`" in one]
+        [line] = [one for one in found.steering().splitlines() if f"| `{row['method']}` " in one]
         assert figures.rate(row, "spread") in line
+    assert found.arms["steering_leads"] == data["steering_leads"]
+    for ours, theirs in zip(found.arms["steering"], data["steering"], strict=True):
+        for name, _ in figures.DAMAGE.values():
+            assert ours[name] == pytest.approx(theirs[name], rel=1e-4)
