@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from analyses.arms.comparison import Label
 from analyses.run.records import Rollout, Steered, as_record
 from interp.prefixes import prefix_rows
 from interp.probing.labels import label_rows
@@ -86,6 +87,14 @@ class Published:
         self._add_lines("steered.jsonl", map(response, run.stored("steered")))
         rollouts = (one for one in run.stored("rollouts") if one.trace in traces)
         self._add_lines("rollouts.jsonl", map(rollout, rollouts))
+
+    def save_arms(self, rows):
+        """Each takes the place of any arm of its method and direction."""
+        labels = {
+            (row["method"], row["direction"]): {name: row[name] for name in Label.__annotations__}
+            for row in (*(self.read_json("arms.json") or ()), *rows)
+        }
+        self.write_json("arms.json", list(labels.values()))
 
     def save_readings(self, rows, readings):
         frames = [

@@ -3,12 +3,14 @@
     python benchmarks/study.py restore PUBLISHED DIR [--prompts FILE] [--fitted-on RUN]
     python benchmarks/study.py finish PUBLISHED DIR
     python benchmarks/study.py save PUBLISHED DIR [--probes]
+    python benchmarks/study.py vector PUBLISHED DIR --vector FILE --multiplier X
     python benchmarks/study.py monitor PUBLISHED DIR
 
 `restore` makes a run folder with the published splits and samples. `forelens run DIR` would then
 draw any responses that are lacking, and fit every probe anew. `finish` spares that: it draws the
 rollouts and steered responses that are lacking, by the published probes and vector. `save` adds
 a run's samples, and with `--probes` its probes and readings. It may run beside `finish`.
+`vector` adds a vector from elsewhere to the arms, as `other-vector`.
 `monitor` writes the readings that `forelens monitor DIR` rests on.
 """
 
@@ -20,9 +22,8 @@ from pathlib import Path
 from published import Published
 
 from analyses import Run, Study
-from analyses.arms.comparison import Label
 from analyses.arms.kit import Kit
-from analyses.arms.stage import arm_results, draw_arms
+from analyses.arms.stage import arm_results, draw_arms, measure
 from analyses.probes import stage
 from analyses.probes.monitor_stage import readings_of
 from analyses.probes.same_place import readings_on_test
@@ -33,7 +34,7 @@ from analyses.run.manifest import Splits
 from analyses.terminal.bars import Bars
 from analyses.work.quiet import silence_libraries
 from interp import Probe
-from steering import Vector
+from steering import AddVector, Vector
 
 BE_BRIEF = (
     " Always think before you answer, in about five sentences. Keep your reply under 50 words."
@@ -96,8 +97,16 @@ def finish(published, folder, **hardware):
         published.save_samples(work.run)
         draw_arms(kit)
         rows = arm_results(kit)["steering"]
-    published.write_json("arms.json", [{n: row[n] for n in Label.__annotations__} for row in rows])
     published.save_samples(work.run)
+    published.save_arms(rows)
+
+
+def add_vector(published, folder, file, multiplier, **hardware):
+    work = Study(folder, progress=Bars(), **hardware).work
+    policies = [AddVector(Vector.load(file), sign * multiplier) for sign in (1, -1)]
+    found = measure(work, policies, "test", work.run.settings.steer_responses)
+    published.save_samples(work.run)
+    published.save_arms([one.row | {"method": "other-vector"} for one in found])
 
 
 def save_probes(published, folder):
@@ -134,12 +143,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("what", choices=["restore", "finish", "save", "monitor"])
+    parser.add_argument("what", choices=["restore", "finish", "save", "vector", "monitor"])
     parser.add_argument("published", type=Published)
     parser.add_argument("folder")
     parser.add_argument("--prompts", help="the public file that the study's prompts come from")
     parser.add_argument("--fitted-on", metavar="RUN", help="holds the other splits' responses")
     parser.add_argument("--probes", action="store_true")
+    parser.add_argument("--vector", metavar="FILE")
+    parser.add_argument("--multiplier", type=float, default=1)
     parser.add_argument("--memory-gb", type=float)
     asked = parser.parse_args()
     silence_libraries()
@@ -147,6 +158,9 @@ if __name__ == "__main__":
         restore(asked.published, asked.folder, asked.prompts, asked.fitted_on)
     elif asked.what == "finish":
         finish(asked.published, asked.folder, memory_gb=asked.memory_gb)
+    elif asked.what == "vector":
+        other = asked.vector or parser.error("Give --vector."), asked.multiplier
+        add_vector(asked.published, asked.folder, *other, memory_gb=asked.memory_gb)
     elif asked.what == "monitor":
         asked.published.save_monitor(*readings_of(Study(asked.folder, progress=Bars()).work))
     else:

@@ -94,3 +94,7 @@ def test_a_study_goes_on_from_its_files_and_they_give_its_report(scripts, small,
     for ours, theirs in zip(found.arms["steering"], data["steering"], strict=True):
         for name, _ in figures.DAMAGE.values():
             assert ours[name] == pytest.approx(theirs[name], rel=1e-4)
+
+    script.add_vector(published, tmp_path / "second", folder / "vector.safetensors", 0.5)
+    spreads = figures.StudyFigures(folder, "goes up").arms["steering_spreads"]
+    assert spreads == [*data["steering_spreads"], spreads[-2] | {"method": "other-vector"}]
