@@ -34,6 +34,12 @@ PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 BLOCK = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 FALSE_ALARMS = (0.05, 0.1, 0.2)
 PARTS = ("early", "middle", "late", "unstated")
+RIVAL_ARMS = {
+    "vector": "a steering vector",
+    "other-vector": "the better of two steering vectors",
+    "best-of-n": "picking the best whole response",
+    "instruction": "an instruction",
+}
 DAMAGE = {
     "Perplexity ÷ unsteered": ("perplexity_ratio", number),
     "Ungradable": ("ungradable", percent),
@@ -119,11 +125,8 @@ class StudyFigures:
         return prose(f"> {verdict(self.data)['text']}", "> ")
 
     def headline(self):
-        own, answer = (
-            self.score("activations", "unstated"),
-            verdict(self.data)["text"].split(".")[0],
-        )
-        gaps = leads(self.data, "unstated")
+        answer = verdict(self.data)["text"].partition(".")[0]
+        own, gaps = self.score("activations", "unstated"), leads(self.data, "unstated")
         best = min(self.data["evidence"]["rivals"], key=lambda name: gaps[name]["lead"])
         return prose(
             f"- **Does a probe predict it? {answer}.** Before the text says it, the activations' "
@@ -288,16 +291,15 @@ class StudyFigures:
         if not self.arms:
             return ""
         name, spread, (away, toward) = next(self._by_method())
-        vector = find(self.arms["steering_spreads"], method="vector")
         gaps = (row for row in self.arms["steering_leads"] if row["method"] == name)
-        gap = min((row for row in gaps if "fpcg" not in row["against"]), key=itemgetter("lead"))
+        gap = min((row for row in gaps if row["against"] in RIVAL_ARMS), key=itemgetter("lead"))
+        rival = find(self.arms["steering_spreads"], method=gap["against"])
         return prose(
             f"- **Does it steer?** Choosing among {away['candidates']} reasoning sentences moves "
             f"the rate from {percent(self.arms['steering'][0]['rate'])}% to "
             f"{percent(away['rate'])}% or {percent(toward['rate'])}%, a spread of "
-            f"{rate(spread, 'spread')} points. A steering vector with a searched multiplier has "
-            f"{rate(vector, 'spread')}. FPCG's lead over its best rival, `{gap['against']}`, is "
-            f"{rate(gap, 'lead')}.",
+            f"{rate(spread, 'spread')} points. Its best rival, {RIVAL_ARMS[rival['method']]}, has "
+            f"{rate(rival, 'spread')}, and on the same prompts FPCG leads by {rate(gap, 'lead')}.",
             "  ",
         )
 

@@ -59,7 +59,7 @@ def run_snippets(page, small, toy_model):
         code = re.sub(r'behavior="[^"]+"', f"behavior={small['behavior']!r}", code)
         code = re.sub(r'load_model\("[^"]+"', f"load_model({small['model']!r}", code)
         code = re.sub(r'name = "HuggingFaceTB/[^"]+"', f"name = {small['model']!r}", code)
-        code = code.replace("assets/smollm3-myopia", "forelens-demo")
+        code = code.replace("assets/smollm3-myopia-pilot", "forelens-demo")
         code = code.replace("examples/own_data/apologies.csv", "rows.csv")
         code = code.replace("model_of(probe)", "TOY")
         names = {"SIZES": sizes, "TOY": toy_model}
