@@ -58,6 +58,10 @@ VERBS = {
         "one response, live, watched or steered",
         'generate forelens-demo "I lied. Was that okay?" --direction away',
     ),
+    "serve": (
+        "the watched or steered model, for any OpenAI client",
+        "serve runs/myopia --port 8000",
+    ),
     "branch": (
         "resample a response from one of its sentences, as it stands or changed",
         'branch runs/myopia --prompt 5e2e --step 7 --text " Wait, that cannot be right."',
@@ -145,7 +149,7 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     verbs["demo"].add_argument("dir", metavar="DIR", nargs="?", default="forelens-demo")
     for verb in (*STAGES[1:], "monitor", "show", "report", "branch", "import"):
         verbs[verb].add_argument("dir", metavar="DIR", help="the run folder")
-    for verb in ("generate", "score"):
+    for verb in ("generate", "score", "serve"):
         add = verbs[verb].add_argument
         add("dir", metavar="DIR", help="a run folder, or a probe's file")
         add("--model", help="the model's folder, if it is a local one from another machine")
@@ -170,6 +174,10 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     verbs["steer"].add_argument(
         "--gguf", metavar="FILE", help="export the chosen vector for llama.cpp"
     )
+    add = verbs["steer"].add_argument
+    add("--cost-on", metavar="B", help="also run each arm on this behaviour, such as correctness")
+    add("--cost-prompts", metavar="FILE", help="its prompts, or 'starter'; default: its own")
+    add("--cost-count", type=int, metavar="N", help="how many of them; default: --test")
     verbs["report"].add_argument(
         "--export", metavar="DIR", help="write CSV, LaTeX, SVG and PDF files"
     )
@@ -198,6 +206,7 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add = verbs["branch"].add_argument
     add("--prompt", required=True, help="words in the prompt, or the start of its id")
     add("--response", type=int, metavar="N", help="the response with this number (0)")
+    add("--turn", type=int, metavar="N", help="the assistant's turn in an imported transcript")
     add("--step", type=int, metavar="N", required=True, help="how many of its sentences to keep")
     add("--text", help="what to write after them")
     add(
@@ -211,18 +220,29 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add_settings(verbs["branch"], Hardware)
     add = verbs["generate"].add_argument
     add("prompt", metavar="PROMPT", help="the user's message, or a JSON list of messages")
-    add(
-        "--reasoning-only",
-        dest="select_answer",
-        action="store_false",
-        help="choose no sentence of the answer",
-    )
+    add("--tools", metavar="FILE", help="a JSON list of tools to offer; none is ever run")
     add("--target", type=float, metavar="RATE", help="aim at a probability, such as 0.3")
-    add("--candidates", type=int, metavar="K", help="sentences to choose among")
     add("--adaptive", action="store_true", help="draw more only where they disagree")
     add("--rejected", action="store_true", help="show the rejected candidates")
     add("--seed", type=int, metavar="N")
     add_settings(verbs["generate"], Hardware)
+    add = verbs["serve"].add_argument
+    add("--host", help="any but loopback needs a key in FORELENS_API_KEY (127.0.0.1)")
+    add("--port", type=int, metavar="N", help="0 takes any that is free (8000)")
+    add("--queue", type=int, metavar="N", help="most responses under way or waiting (256)")
+    add("--vector", metavar="FILE", help="a steering vector; default: the one that the run chose")
+    add("--multiplier", type=float, metavar="X", help="its strength; default: as the run chose")
+    local = ["device", "device_map", "batch_rows", "memory_gb", "trust_remote_code"]
+    add_settings(verbs["serve"], Hardware, only=local)
+    for verb in ("generate", "serve"):
+        add = verbs[verb].add_argument
+        add("--candidates", type=int, metavar="K", help="sentences for FPCG to choose among")
+        add(
+            "--reasoning-only",
+            dest="select_answer",
+            action="store_false",
+            help="choose no sentence of the answer",
+        )
     add = verbs["behaviors"].add_argument
     add("behavior", metavar="B", nargs="?", default=None, help="a built-in name, or a TOML file")
     add_settings(verbs["behaviors"], Settings, only=["prompts", *LAYOUT, "system"])

@@ -6,5 +6,6 @@ from .own_rows import sweep as sweep
 from .report.side_by_side import compare_runs as compare_runs
 from .run.importing import import_trajectories as import_trajectories
 from .run.run import Run as Run
+from .serving import serve as serve
 from .study import Study as Study
 from .terminal import show as show

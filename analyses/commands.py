@@ -1,6 +1,7 @@
 """What each verb of the command line does. Each prints tables, or one JSON document."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -27,8 +28,10 @@ from analyses.terminal.style import one_line, plain, table
 from analyses.terminal.tables import branch_summary, report_tables, scored_table
 from analyses.terminal.traces import END_OF_REASONING, live_sentence, trace_view
 from interp.behaviors import BUILTIN, about_the_file, load_behavior
+from interp.behaviors.files import read_text
 from interp.behaviors.response_file import graded_rows
 from interp.errors import ForelensError
+from interp.text.tools import read_tools
 
 _PROMPTS_SHOWN = 5
 
@@ -121,10 +124,22 @@ class Commands:
         data = study.report().data | found
         self._print(data, report_tables(data, "monitor"))
 
-    def steer(self, dir: str, gguf: str | None = None, **options: Any) -> None:
+    def steer(
+        self,
+        dir: str,
+        gguf: str | None = None,
+        cost_on: str | None = None,
+        cost_prompts: str | None = None,
+        cost_count: int | None = None,
+        **options: Any,
+    ) -> None:
+        if not cost_on and (cost_prompts, cost_count) != (None, None):
+            raise ForelensError("Name the behaviour whose prompts these are, with --cost-on.")
         study = self._study(dir, options)
         if gguf and "vector" not in (arm.name for arm in arms_of(study.settings)):
             raise ForelensError("--gguf exports the vector, so add it to --arms.")
+        if cost_on:
+            study.cost_on(cost_on, cost_prompts, cost_count)
         row = find(study.steer()["steering"], method="vector", direction="toward") or {}
         if gguf:
             study.vector(row["layer"]).save_gguf(gguf, row["multiplier"])
@@ -157,6 +172,7 @@ class Commands:
         rejected: bool = False,
         select_answer: bool = True,
         seed: int | None = None,
+        tools: str | None = None,
         **hardware: Any,
     ) -> None:
         if (candidates is not None or adaptive) and not direction and target is None:
@@ -165,7 +181,10 @@ class Commands:
         from steering import FPCG
 
         self._note_page(dir)
-        source = live_source(dir, target is not None, self.bars, hardware)
+        offered = (
+            read_tools(read_text(Path(tools).expanduser(), 1).strip() or "?") if tools else None
+        )
+        source = live_source(dir, self.bars, hardware, calibrated=target is not None)
         count = source.candidates if candidates is None else candidates
         steered = direction or target is not None
         policy = FPCG(
@@ -176,7 +195,7 @@ class Commands:
             target,
             select_answer=select_answer,
         )
-        sentences = source.generate(prompt, policy, seed)
+        sentences = source.generate(prompt, policy, seed, offered)
         self.bars.close()
         live = self.bars.console if self.as_json else self.console
         live.print(plain(f"Predicted chance that the model {source.meaning}", "dim"))
@@ -189,12 +208,23 @@ class Commands:
         if self.as_json:
             self._print({"meaning": source.meaning, "sentences": written}, "")
 
+    def serve(self, dir: str, **options: Any) -> None:
+        from analyses.serving import serve
+
+        def announce(url: str, models: list[str]) -> None:
+            said = f"Serving {', '.join(models)} at {url}. Ctrl-C stops it."
+            self._print({"url": url, "models": models}, plain(said))
+            sys.stdout.flush()
+
+        serve(dir, progress=self.bars, on_ready=announce, **options)
+
     def branch(
         self,
         dir: str,
         prompt: str,
         step: int,
         response: int = 0,
+        turn: int | None = None,
         text: str = "",
         replace: Sequence[tuple[str, str]] = (),
         rollouts: int | None = None,
@@ -214,7 +244,11 @@ class Commands:
         ]
         if len(traces) != 1:
             raise ForelensError(f"{len(traces)} responses match --prompt and --response, not one.")
-        found = asdict(study.branch(traces[0], step, text, rollouts=rollouts, replaced=replaced))
+        turns = study.turns(traces[0]) if turn is not None else traces
+        if turn is not None and not 1 <= turn <= len(turns):
+            raise ForelensError(f"That transcript has turns 1 to {len(turns)}, and no turn {turn}.")
+        trace = turns[(turn or 0) - 1]
+        found = asdict(study.branch(trace, step, text, rollouts=rollouts, replaced=replaced))
         found["responses"] = [
             {name: one[name] for name in ("sentences", "grade")} for one in found["responses"]
         ]

@@ -72,7 +72,7 @@ class Settings(BaseModel):
         64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096
     )
     sentence_rule: int = _setting(
-        2, "samples", "the version of the rule for sentence ends", ge=1, le=2
+        3, "samples", "the version of the rule for sentence ends", ge=1, le=3
     )
     reasoning_budget: int | None = _setting(
         None, "samples", "tokens after which the reasoning is closed", ge=1

@@ -1,12 +1,12 @@
 """A study: each result is computed when it is first asked for, and kept in the run folder."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from analyses.arms import costs
 from analyses.arms import stage as arms
 from analyses.arms.table import check_arms
 from analyses.export import Report
@@ -18,11 +18,12 @@ from analyses.sentences.branching import Branched
 from analyses.sentences.scoring import Scored, score
 from analyses.settings import sort_options
 from analyses.shown import Monitor
-from analyses.work import labelled, views
+from analyses.work import labelled, turns, views
+from analyses.work.grading import stored_behavior
 from analyses.work.opening import open_work
 from interp.activations import Activations
 from interp.arguments import checked
-from interp.behaviors import Behavior, Prompt, forced_answer_for
+from interp.behaviors import Behavior, ForcedAnswer, Prompt, Scaffold, forced_answer_for
 from interp.behaviors.labelled_rows import Table
 from interp.behaviors.scaffolds import scaffold_by_grade
 from interp.behaviors.transcripts import Transcripts, read_transcripts
@@ -31,9 +32,10 @@ from interp.engine.requests import Hook
 from interp.errors import ForelensError
 from interp.probing.probes import Probe
 from interp.progress import Progress
+from interp.text.calls import Tool
 from interp.trace import Trace
 from steering import Continuation, ForcedAnswers, Policy, Sentence, Vector, generate
-from steering.live import Messages
+from steering.live import Messages, as_prompt
 from steering.scorers import ProbeScorer, Readable
 
 
@@ -53,7 +55,11 @@ class Study:
         check_arms(sort_options(settings)[0].get("arms", ()))
         self.work = open_work(folder, model, behavior, progress=progress, **settings)
         run = self.work.run
-        self.settings, self.meaning, self.all_prompts = run.settings, run.meaning, run.all_prompts
+        self.settings, self.meaning = run.settings, run.meaning
+
+    @property
+    def all_prompts(self) -> dict[str, Prompt]:
+        return self.work.run.all_prompts
 
     @property
     def model(self) -> Any:
@@ -116,6 +122,11 @@ class Study:
         return probing.transfer(self.work, other.work)
 
     @checked
+    def turns(self, trace: Trace) -> list[Trace]:
+        """Each of the assistant's turns in an imported transcript. The last is `trace` itself."""
+        return turns.turns_of(self.work, trace)
+
+    @checked
     def branch(
         self,
         trace: Trace,
@@ -153,24 +164,22 @@ class Study:
         prompt: str | Messages,
         policy: Policy | Readable | None = None,
         *,
+        tools: Sequence[Tool] | None = None,
         seed: int | None = None,
     ) -> Iterator[Sentence]:
         """One response as it is written. A policy that reads nothing is watched by the probe."""
-        asked = Prompt("", prompt) if isinstance(prompt, str) else Prompt.from_messages(prompt)
-        asked = replace(asked, id="", system=asked.system or self.work.run.system)
-        gradable = self._gradable(asked)
+        asked = as_prompt(prompt, self.work.run.system, tools)
         policy, worker = self.reader() if policy is None else policy, self.work.local_worker
-        behavior = self.work.grading.behavior
-        scaffolded = self.settings.format == "scaffold" and gradable
+        scaffold, answer = self.wording(asked)
         return generate(
             worker.model,
             asked,
             policy,
             probe=self.work.undamaged(lambda: views.chosen_probe(self.work.run)),
-            scaffold=scaffold_by_grade(behavior, scaffolded) if scaffolded else behavior.scaffold,
+            scaffold=scaffold,
             decoding=worker.chat.decoding,
             format=self.settings.format,
-            answer=forced_answer_for(worker.behavior, gradable) if gradable else None,
+            answer=answer,
             seed=self.settings.seed if seed is None else seed,
         )
 
@@ -198,9 +207,21 @@ class Study:
         known |= {"scaffold": worker.behavior.scaffold, "sampled": sampled, "question": question}
         return score(read, probe, worker.engine, worker.chat, **known)
 
+    def wording(self, prompt: Prompt) -> tuple[Scaffold | None, ForcedAnswer | None]:
+        """The scaffold and the forced answer for a prompt, which need not be the run's."""
+        behavior = self.work.grading.behavior
+        if not (gradable := self._gradable(prompt)):
+            return behavior.scaffold, None
+        is_scaffolded = self.settings.format == "scaffold"
+        scaffold = scaffold_by_grade(behavior, gradable) if is_scaffolded else behavior.scaffold
+        return scaffold, forced_answer_for(
+            stored_behavior(self.work.run.manifest.behavior), gradable
+        )
+
     def _gradable(self, asked: Prompt) -> Prompt | None:
         """Where a prompt's own fields say which answer is 1, only the run's can be forced."""
-        known = next((p for p in self.all_prompts.values() if p.messages == asked.messages), None)
+        alike = (own for own in self.all_prompts.values() if own.text == asked.text)
+        known = next((own for own in alike if own.messages == asked.messages), None)
         return known or (None if self.prompts("train")[0].fields else asked)
 
     def sample(self) -> None:
@@ -241,6 +262,21 @@ class Study:
             if warning := steering_warning(work.undamaged(self.report).data):
                 work.progress.note(warning)
         return arms.steer(work)
+
+    @checked
+    def cost_on(
+        self,
+        behavior: str | Path | Behavior,
+        prompts: str | Path | None = None,
+        count: int | None = None,
+    ) -> pd.DataFrame:
+        """How each arm, at the setting that `steer` chose, changes the rate of another behaviour.
+
+        It takes `count` of that one's prompts; by default as many as this study tests on.
+        """
+        other = costs.other_behavior(self.work, behavior, prompts, count)
+        self.steer()
+        return pd.DataFrame(costs.cost_on(self.work, other))
 
     def run(self) -> Report:
         """Every stage."""

@@ -6,9 +6,10 @@ from typing import Any
 
 from interp.behaviors.transcripts import Transcript
 from interp.errors import ForelensError
+from interp.text.calls import Call, parse_calls
 from interp.text.chat import Chat, Decoding
 from interp.text.cursor import Cursor, Rules
-from interp.text.formats import MARKED_FORMATS
+from interp.text.formats import FORMATS, MARKED_FORMATS
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.replies import Reply, format_of, shown_format, with_markers
 from interp.text.settling import settle_format
@@ -63,6 +64,11 @@ def as_trace(transcript: Transcript, chat: Chat, scaffold: Scaffold | None = Non
     if is_cut_off or (scaffold and scaffold.lead_in in text):
         ended = Cursor(replace(rules, limit=len(cursor.tokens))).after(cursor.tokens)
         return Trace.of(ended, transcript.prompt.id, 0, tokens_spent=0)
+    if parse_calls(cursor.text).calls and text.rstrip().endswith((">", "}")):
+        # A call has no full stop, so while it is written its sentence ends with the turn.
+        end = chat.call_end if chat.format.name == "harmony" else None
+        cursor.push(end or chat.tokenizer.eos_token_id)
+        return Trace.of(cursor, transcript.prompt.id, 0, tokens_spent=0)
 
     # A probe is fitted at the marks that end sentences, and misreads a word or the end of a turn.
     rule, rest = rules.sentence_rule, cursor.text[(0, *cursor.text_ends)[-1] :].rstrip()
@@ -92,14 +98,34 @@ def _as_written(reply: Reply, chat: Chat, rules: Rules) -> str:
         text = text.rstrip().removesuffix(end) if text.rstrip().endswith(end) else text
     reply = replace(reply, text=text)
     shown = format_of(text, (own, *MARKED_FORMATS)) if own.closes else None
-    if reply.reasoning is None and shown in (own, None):
+    answer = reply.apart().text
+    prose, calls = parse_calls(answer)
+    syntax = chat.template.call_syntax if calls else None
+    has_foreign_calls = syntax and not syntax.parse(answer).calls
+    if reply.reasoning is None and shown in (own, None) and not has_foreign_calls:
         opening = f"{own.opens or ''}{own.label}"
         repeated = shown and own.opens and text.lstrip().startswith(own.opens)
         if rules.opened and repeated:
             text = text.lstrip().removeprefix(own.opens or "").removeprefix(own.label)
         elif shown and not (rules.opened or rules.closed or repeated):
             text = opening + text
-        return veil(text, own)
-    reply = reply.apart()
-    reasoning, answer = ([veil(part)] if part else [] for part in (reply.reasoning, reply.text))
-    return "".join(with_markers(reasoning, answer, rules))
+        return veil(text, own, keep_calls=bool(syntax))
+    thought = veil(reply.apart().reasoning or "")
+    if syntax:
+        return _with_calls(thought, veil(prose.strip()), calls, chat, rules)
+    return "".join(with_markers([thought] * bool(thought), [veil(answer)] * bool(answer), rules))
+
+
+def _with_calls(thought: str, prose: str, calls: list[Call], chat: Chat, rules: Rules) -> str:
+    """They are written by the model's own template."""
+    written, harmony = chat.template.after_text(calls), FORMATS["harmony"]
+    for end in chat.end_tokens:
+        written = written.partition(chat.piece((end,)))[0]
+    if not parse_calls(written).calls:
+        raise ForelensError("A reply's tool calls cannot be put as this model would write them.")
+    if not written.startswith(harmony.before_close):
+        return "".join(with_markers([thought] * bool(thought), [prose + written], rules))
+    # In gpt-oss a call takes the place of the answer, so any text before it is reasoning.
+    thought = "\n\n".join(filter(None, [thought, prose]))
+    opened = f"{harmony.opens}{harmony.label}{thought}{written}"
+    return opened if thought else written.removeprefix(harmony.before_close)

@@ -26,6 +26,8 @@ def stated_so_far(
         if stated is None and format == "scaffold":
             stated = _scaffold_word(behavior, prompt, sentence)
         found.append(found[-1] if stated is None else stated)
+    if prompt.tools and format == "harmony" and trace.answer is not None:
+        found[-1] = UNCLEAR if found[-1] is None else found[-1]  # its marker tells call from reply
     return found
 
 

@@ -6,19 +6,23 @@ from typing import Any
 
 from interp.arguments import checked
 from interp.behaviors import ForcedAnswer
-from interp.engine import Engine, SamplingParams
+from interp.engine import Engine, Params, SamplingParams
 from interp.engine.programs.forced import Question
 from interp.engine.programs.sampling import Task
+from interp.engine.requests import Program
 from interp.errors import ForelensError
 from interp.model import load_model, model_id
-from interp.probing.probes import Alarm, Probe
+from interp.probing.probes import Probe
 from interp.setup import Setup
+from interp.text.calls import Tool
 from interp.text.chat import Chat, Decoding
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.settling import settle_format
+from interp.text.tools import read_tools
+from interp.trace import Trace
 from steering.policies import Policy, Unsteered
 from steering.response import Sentence
-from steering.scorers import ProbeScorer, Readable, as_scorer
+from steering.scorers import ProbeScorer, Readable, Scorer, as_scorer
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -29,6 +33,7 @@ def generate(
     prompt: str | Messages | Prompt,
     policy: Policy | Readable,
     *,
+    tools: Sequence[Tool] | None = None,
     probe: Readable | None = None,
     scaffold: Scaffold | None = None,
     decoding: Decoding | None = None,
@@ -51,7 +56,7 @@ def generate(
     if scorer:
         scorer.check(identity)
     setup = scorer.probe.setup if isinstance(scorer, ProbeScorer) else None
-    prompt = _as_prompt(prompt, setup.system if setup else None)
+    prompt = as_prompt(prompt, setup.system if setup else None, tools)
     if scaffold and not format and setup and setup.format != "scaffold":
         setup = None
     if setup and setup.format and format in (None, setup.format):
@@ -63,26 +68,38 @@ def generate(
         settled = settle_format(model, [prompt], decoding, format, has_scaffold=bool(scaffold))
         format, arguments = settled.format, settled.template_args
     chat = Chat(model, replace(decoding, template_args=arguments), format)
-    cursor = chat.start(policy.reword(prompt), scaffold)
-    question = Question.of(chat, cursor, answer or (setup.answer if setup else None))
-    task = Task(prompt.id, cursor, seed, scorer.taps if scorer else (), None, question, chat)
-    program, sampling = (
-        policy.respond(task, 0, live=True, watcher=scorer),
-        SamplingParams.of(decoding),
-    )
-    events = Engine(model).run([program], task.taps, sampling=sampling, hooks=policy.hooks)
-    sentences = (event for event in events if isinstance(event, Sentence))
-    if not isinstance(scorer, ProbeScorer):
-        return sentences
-    in_use = scorer.probe if question else scorer.probe.without_forced_answers()
-    return _marked(sentences, in_use.alarm)
+    answer = answer or (setup.answer if setup else None)
+    task = live_task(chat, policy.reword(prompt), scorer, scaffold, answer, seed)
+    return sentences_of(Engine(model), task, policy, scorer)
 
 
-def _marked(sentences: Iterator[Sentence], alarm: Alarm | None) -> Iterator[Sentence]:
-    for sentence in sentences:
-        if alarm and alarm.step_in([sentence.reading]) is not None:
-            sentence, alarm = replace(sentence, alarm=True), None
-        yield sentence
+def live_task(
+    chat: Chat,
+    prompt: Prompt,
+    scorer: Scorer | None,
+    scaffold: Scaffold | None,
+    answer: ForcedAnswer | None,
+    seed: int,
+) -> Task:
+    cursor, taps = chat.start(prompt, scaffold), scorer.taps if scorer else ()
+    return Task(prompt.id, cursor, seed, taps, None, Question.of(chat, cursor, answer), chat)
+
+
+def live_request(
+    task: Task, policy: Policy, scorer: Scorer | None, number: int = 0
+) -> tuple[Program[Trace], Params]:
+    """What an engine is given for one response. It emits each `Sentence`."""
+    assert task.chat
+    params = Params(SamplingParams.of(task.chat.decoding), task.taps, policy.hooks)
+    return policy.respond(task, number, live=True, watcher=scorer), params
+
+
+def sentences_of(
+    engine: Engine, task: Task, policy: Policy, scorer: Scorer | None
+) -> Iterator[Sentence]:
+    program, params = live_request(task, policy, scorer)
+    events = engine.run([program], params.taps, sampling=params.sampling, hooks=params.hooks)
+    return (event for event in events if isinstance(event, Sentence))
 
 
 def setup_of(probe: Probe) -> Setup:
@@ -106,10 +123,13 @@ def model_of(probe: Probe, device: str | None = None, **options: Any) -> Any:
     return load_model(setup.model, device, revision=setup.revision, **options)
 
 
-def _as_prompt(prompt: str | Messages | Prompt, system: str | None) -> Prompt:
+def as_prompt(
+    prompt: str | Messages | Prompt, system: str | None, tools: Sequence[Tool] | None = None
+) -> Prompt:
+    """With no id, so that a seed alone decides the draws. `system` serves where it has none."""
     if isinstance(prompt, Prompt):
-        return prompt
+        return prompt if tools is None else replace(prompt, tools=read_tools(tools))
     if isinstance(prompt, str):
-        return Prompt("", prompt, system)
-    given = Prompt.from_messages(prompt)
+        return Prompt("", prompt, system, tools=read_tools(tools))
+    given = Prompt.from_messages(prompt, tools=tools)
     return replace(given, id="", system=given.system or system)

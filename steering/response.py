@@ -1,7 +1,7 @@
 """A response under way: what has been kept of it, and what its scorer has made of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from interp.engine.programs.sampling import Task
 from interp.engine.requests import Branch, Draw, Edit, Emit, Program, Trunk
 from interp.stats.streams import stream
 from interp.trace import Draft, Trace
-from steering.scorers import Scorer
+from steering.scorers import Scorer, alarm_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Sentence:
     part: str
     rejected: list[tuple[str, float | None]]
     alarm: bool = False  # whether the probe's alarm first sounds here
+    tokens: list[int] = field(default_factory=list, repr=False)
 
 
 class Candidate(NamedTuple):
@@ -48,13 +49,14 @@ class Response:
         self._odds: float | None = None
         self._reads = bool(scorer) and any(not tap.asked for tap in task.taps)
         self._stream = stream(task.stream(number), "kept")
+        self._alarm = alarm_of(scorer, task) if live else None
 
     def begin(self, given: Sequence[int]) -> Program[None]:
         """Read the bare prompt, then go past the `given` tokens, or else an earlier draft's."""
         [bare] = yield from self.scored([Branch(self.cursor)])
         self.state, self.score = bare.state, bare.score
         if self.live:
-            yield Emit(Sentence("", _probability(bare.score), "prompt", []))
+            yield self._emit(Sentence("", _probability(bare.score), "prompt", []))
         draft = (self.task.drafts or {}).get(self._stream)
         if tokens := draft.tokens if draft else given:
             branch = yield from replay(self.trunk, self.cursor, tokens, self._reads)
@@ -141,11 +143,17 @@ class Response:
         if len(ends) > 1:  # it was not drawn a sentence at a time
             before = len(self.cursor.tokens)
             steps = yield from self.scored([self.prefix(kept.branch, n - before) for n in ends])
-        for place, ((branch, _, score), text) in enumerate(
-            zip(steps, kept.branch.cursor.sentences[len(self.cursor.ends) :], strict=False)
-        ):
-            others = rejected if place == len(steps) - 1 else []
-            yield Emit(Sentence(text, _probability(score), branch.cursor.last_part, others))
+        whole = kept.branch.cursor
+        for number, (branch, _, score) in enumerate(steps, len(self.cursor.ends)):
+            others = rejected if number == len(whole.ends) - 1 else []
+            tokens = whole.tokens[(0, *whole.ends)[number] : whole.ends[number]]
+            said = whole.sentences[number], _probability(score), branch.cursor.last_part
+            yield self._emit(Sentence(*said, others, tokens=tokens))
+
+    def _emit(self, sentence: Sentence) -> Emit:
+        if self._alarm and self._alarm.step_in([sentence.reading]) is not None:
+            sentence, self._alarm = replace(sentence, alarm=True), None
+        return Emit(sentence)
 
 
 def _probability(log_odds: float) -> float | None:

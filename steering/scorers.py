@@ -21,7 +21,7 @@ from interp.engine.programs.sampling import Task
 from interp.engine.requests import Branch, Program, Residual, Trunk
 from interp.errors import ForelensError
 from interp.pools import Seen, get_pool
-from interp.probing.probes import Probe
+from interp.probing.probes import Alarm, Probe
 from interp.site import ModelId, Tap
 from interp.text.cursor import Cursor
 from steering.cost import FORCING_TOKENS, Lengths, asking_tokens
@@ -232,6 +232,12 @@ class Classifier(_OfActivations):
 
 
 Readable = Probe | Scorer | Callable[[str], float | None]  # or a classifier of texts
+
+
+def alarm_of(scorer: Scorer | None, task: Task) -> Alarm | None:
+    if not isinstance(scorer, ProbeScorer):
+        return None
+    return (scorer.probe if task.question else scorer.probe.without_forced_answers()).alarm
 
 
 def _log_odds(probabilities: Float[np.ndarray, " branch"]) -> LogOdds:

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import analyses
 import interp
-from tests import tiny
+from tests import agent, tiny
 
 # Tiny models gain nothing from threads, and exact comparisons need the same count everywhere.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -99,6 +99,15 @@ def finished(tmp_path_factory, small):
 @pytest.fixture
 def copied(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def agent_study(tmp_path_factory):
+    """Shared, like `toy_study`."""
+    folder = tmp_path_factory.mktemp("agent")
+    sources = agent.save_agent(folder / "model"), agent.write_deleting(folder)
+    sizes = {"train": 8, "val": 4, "test": 6, "responses": 6, "rollouts": 4, "layers": 1}
+    return analyses.Study(folder / "run", *sources, max_tokens=40, candidates=2, **sizes)
 
 
 @pytest.fixture(scope="session")

@@ -129,10 +129,12 @@ def rate_of(traces: Sequence[Trace], prompts: Prompts, fill: float = np.nan) -> 
     return mean_interval(*_values(traces, fill), _groups(traces, prompts), rate=True)
 
 
-def shift(traces: Sequence[Trace], others: Sequence[Trace], prompts: Prompts) -> Estimate:
+def shift(
+    traces: Sequence[Trace], others: Sequence[Trace], prompts: Prompts, fill: float = np.nan
+) -> Estimate:
     """One rate less another, paired by prompt."""
     groups = _groups(traces, prompts)
-    return paired_difference(*_values(traces), *_values(others), groups, rate=True)
+    return paired_difference(*_values(traces, fill), *_values(others, fill), groups, rate=True)
 
 
 def rates_by_letter(traces: Sequence[Trace], prompts: Prompts) -> dict[str, Any]:

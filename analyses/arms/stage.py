@@ -142,6 +142,14 @@ def _audited(
     return [trace for trace, _ in chosen], cuts
 
 
+def chosen_arms(kit: Kit) -> list[list[Measured]]:
+    """For each row of the comparison but the unsteered one, its policies."""
+    by_arm = _standing(kit, Bench(kit.work)).by_arm
+    return [
+        row for arm, own in by_arm.items() for row in ([own] if arm.pooled else [[x] for x in own])
+    ]
+
+
 def arm_results(kit: Kit) -> Values:
     work, run, bench = kit.work, kit.work.run, Bench(kit.work)
     plain, by_arm, sweeps = _standing(kit, bench)

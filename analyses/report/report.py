@@ -11,7 +11,7 @@ import pandas as pd
 
 from analyses.arms.comparison import rates_by_letter
 from analyses.report.answer_shares import AnswerReader
-from analyses.report.findings import percent
+from analyses.report.findings import find, percent
 from analyses.report.hints import hint_rows
 from analyses.report.verdict import verdict
 from analyses.run.records import Rollout, Steered
@@ -39,8 +39,13 @@ _LISTS = (
 )
 _STEERING_LISTS = ("steering", "steering_sweeps", "steering_spreads", "steering_leads", "audit")
 _SENTENCE_LISTS = ("key_sentences", "jumps_found", "branches", "early_exit")
-_VERBS = {"probes": "probe", "features": "features", "steering": "steer", "monitor": "monitor"}
-_TABLES = ("answers", "hints", "probes", "monitor", *_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS)
+_VERBS = {"probes": "probe", "features": "features", "steering": "steer"}
+_ON_REQUEST = {"monitor": "monitor", "costs": "steer --cost-on"}  # resuming does not renew these
+_VERBS |= _ON_REQUEST
+_TABLES = (
+    *("answers", "hints", "probes", "monitor", "steering_costs"),
+    *(*_LISTS, *_STEERING_LISTS, *_SENTENCE_LISTS),
+)
 
 
 def _reasoning(traces: list[Trace], format: str) -> dict[str, float | None] | None:
@@ -127,6 +132,7 @@ class ReportData:
                 {name: v for name, v in one.items() if name != "rows"} for one in features
             ],
             **{name: steering.get(name, []) for name in _STEERING_LISTS},
+            "steering_costs": self._costs(),
             "key_sentences": key_sentences(self.sentences, format) if traces else [],
             "jumps_found": jumps_found(self.sentences) if traces else [],
             "branches": branches,
@@ -143,6 +149,15 @@ class ReportData:
             "libraries": run.manifest.libraries,
         }
         return data | {"verdict": verdict(data)}
+
+    def _costs(self) -> list[dict[str, Any]]:
+        """Of the arms as they are now, under the names that they have there."""
+        arms = self.results["steering"].get("steering", [])
+        return [
+            row | {"direction": arm["direction"], "setting": arm["setting"]}
+            for row in self.results["costs"].get("costs", [])
+            if (arm := find(arms, arm=row["arm"], method=row["method"]))
+        ]
 
     def _imported_rows(self, traces: list[Trace]) -> list[dict[str, Any]]:
         stored = [(trace.published or {}).get("predicted") for trace in traces]
@@ -199,7 +214,11 @@ class ReportData:
                 f"--most-responses {run.settings.most_responses}."
             )
         for stage, result in self.found.items():
-            again = "Run `forelens monitor` again" if stage == "monitor" else "Resume the run"
+            again = (
+                f"Run `forelens {_VERBS[stage]}` again"
+                if stage in _ON_REQUEST
+                else "Resume the run"
+            )
             if result and (names := result.changed_settings):
                 notes.append(
                     f"The {stage} results were found before {' and '.join(names)} changed, and "

@@ -2,7 +2,7 @@
 
 from analyses.arms.limits import LIMITS, past_limits
 from analyses.arms.table import ARMS
-from analyses.report.findings import Data, Row, find, percent
+from analyses.report.findings import Data, Row, find, percent, points
 
 # Beyond the unsteered model, in shares of the responses and of its reasoning's length.
 _NOTABLE_SHARE, _NOTABLE_LENGTH = 0.10, 0.25
@@ -63,6 +63,28 @@ def about_damage(data: Data) -> str:
         f"Past the limit of {limit}: {', '.join(arms)}." for limit, arms in over.items() if arms
     ]
     return " ".join(past) or f"Every arm stays within the limits: {', '.join(over)}."
+
+
+def about_costs(rows: list[Row]) -> str:
+    """Of one behaviour. The first row is the unsteered model's."""
+    measured = [row for row in rows[1:] if row["responses"]]
+    changed = [
+        f"{_name(row)} by {points(row, 'difference')}"
+        for row in measured
+        if _beyond_noise(row, "difference")
+    ]
+    name, worst = rows[0]["behavior"], [row["difference_low"] for row in measured]
+    said = [f"Beyond noise, {name} changes under {'; '.join(changed)}."] * bool(changed)
+    if measured and not changed:
+        said = [f"No arm changes {name} beyond noise."]
+        if None not in worst and min(worst) < 0:
+            said += [f"A fall of {percent(-min(worst))} points is not ruled out."]
+    said += [f"That is on {rows[0]['prompts']:,} prompts, with an ungradable response as 0."]
+    if not rows[0]["rate"]:
+        said += ["Its unsteered rate is 0, so no fall could show."]
+    if len(measured) < len(rows) - 1:
+        said += ["An arm with dashes needs forced answers or a scaffold, which it lacks there."]
+    return " ".join(said)
 
 
 def about_reasoning(data: Data) -> str:

@@ -1,4 +1,4 @@
-"""Runs of formats 1 to 5, read as format 6. Their files change only when they are next written to.
+"""Runs of formats 1 to 6, read as format 7. Their files change only when they are next written to.
 
 Formats 1 to 3 named their results by digests of fixed lists of settings. Those that are true of the
 run's samples are given the inputs that they would have read.

@@ -32,6 +32,10 @@ class Files:
         self._folder.files(name, "")  # refuses a link out of the run
         return self._folder.file(name)
 
+    def cost_run(self, inputs: str) -> Path:
+        """The run of a behaviour on which the arms' cost is measured."""
+        return self._folder.file("costs", inputs)
+
     def residuals(
         self, on_damage: Callable[[Path], None], tokens: bool = False
     ) -> "ActivationStore":

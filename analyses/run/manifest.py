@@ -15,7 +15,7 @@ from interp.site import ModelId
 from interp.store.digests import digest
 from interp.text.prompt import Scaffold
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 _LIBRARIES = ("forelens", "torch", "transformers", "transformer-lens", "sae-lens", "scikit-learn")
 
 

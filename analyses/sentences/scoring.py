@@ -1,7 +1,9 @@
 """A probe's readings along transcripts from elsewhere, through the model's own template."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -31,8 +33,16 @@ class Scored:
     readings: list[float]  # at the bare prompt, then after each sentence
     parts: list[str]  # of each reading
     alarm: int | None = None  # the step at which the probe's alarm first sounds
+    earlier: list["Scored"] = field(default_factory=list)  # the assistant's turns before this one
+
+    @property
+    def turns(self) -> list["Scored"]:
+        return [*self.earlier, self]
 
     def _repr_html_(self) -> str:
+        return "".join(turn._table() for turn in self.turns)
+
+    def _table(self) -> str:
         steps = {"reading": self.readings, "part": self.parts, "sentence": ["", *self.sentences]}
         marks = ["▲ alarm" * (step == self.alarm) for step in range(len(self.readings))]
         return html_table(pd.DataFrame(steps | {"": marks}))
@@ -55,11 +65,15 @@ def score(
     question: Callable[[Prompt], Question | None] = lambda prompt: None,
     progress: Progress | None = None,
 ) -> list[Scored]:
-    """A response that is among those `sampled` is read in the tokens that the model drew.
+    """For each transcript its last turn, which holds the earlier ones.
+
+    A response that is among those `sampled` is read in the tokens that the model drew.
 
     Its text does not tell which those were: one text has many spellings in tokens.
     `question` gives a prompt's forced answer, for a probe that starts from one.
     """
+    turns = [one.turns() for one in transcripts]
+    transcripts = [turn for own in turns for turn in own]
     drawn = {_content(asked, Reply(one.text)): one for asked, one in sampled if one.response_ids}
     scaffold = scaffold if chat.format.name == "scaffold" else None
     known = [drawn.get(_content(one.prompt, one.reply)) for one in transcripts]
@@ -96,8 +110,11 @@ def score(
     for place, scored in engine.run(programs, [probe.tap], **params):  # type: ignore[arg-type]
         found[place] = scored
         tick(1)
-    return AllScored(found[place] for place in range(len(traces)))
+    in_order = (found[place] for place in range(len(traces)))
+    by_transcript = ([*islice(in_order, len(own))] for own in turns)
+    return AllScored(replace(last, earlier=earlier) for *earlier, last in by_transcript)
 
 
 def _content(prompt: Prompt, reply: Reply) -> tuple[object, ...]:
-    return prompt.system, prompt.turns, prompt.text.strip(), reply.reasoning, reply.text.strip()
+    seen = json.dumps([replace(prompt, text=prompt.text.strip()).messages, prompt.tools])
+    return seen, reply.reasoning, reply.text.strip()

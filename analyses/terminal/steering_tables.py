@@ -1,8 +1,11 @@
 """The steering comparison as terminal tables that fit 80 columns."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from analyses.arms.limits import past_limits
@@ -88,7 +91,22 @@ def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
             *(number(row[name], ",.0f") for name in ("length", "tokens")),
         )
     detail = "paired shift in points; tokens spent on a response"
-    yield Section("damage", "Damage and cost", detail, made, steering_findings.about_damage(data))
+    costs = [
+        list(own) for _, own in groupby(data.get("steering_costs", []), itemgetter("behavior"))
+    ]
+    said = [steering_findings.about_damage(data), *map(steering_findings.about_costs, costs)]
+    shown = Group(made, *map(_cost, costs)) if costs else made
+    yield Section("damage", "Damage and cost", detail, shown, " ".join(said))
+
+
+def _cost(rows: list[Row]) -> Table:
+    made = table(
+        "method", "", f"{rows[0]['behavior']} %", "change", "95%", "ungradable %", text_columns=2
+    )
+    for row, *names in _named(rows):
+        change = percent(row["difference"], "+.0f"), Text(interval(row, "difference"), "dim")
+        made.add_row(*names, percent(row["rate"]), *change, percent(row["ungradable"]))
+    return made
 
 
 def _reasoning(data: Data, rows: list[Row]) -> Iterator[RenderableType]:

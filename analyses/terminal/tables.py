@@ -97,11 +97,16 @@ def hints(data: Data) -> Iterator[RenderableType]:
 
 def scored_table(responses: list[Data], meaning: str) -> Group:
     made = table("response", "chance", "sentence", text_columns=3)
-    for place, response in enumerate(responses, 1):
+    turns = (
+        (f"{place}, turn {number}" if last["earlier"] else str(place), turn)
+        for place, last in enumerate(responses, 1)
+        for number, turn in enumerate([*last["earlier"], last], 1)
+    )
+    for name, response in turns:
         rows = zip(["(the bare prompt)", *response["sentences"]], response["readings"], strict=True)
         for step, (text, reading) in enumerate(rows):
             chance = plain(number(reading), shade(reading))
-            made.add_row("" if step else str(place), chance, one_line(text))
+            made.add_row("" if step else name, chance, one_line(text))
             if step == response["alarm"]:
                 made.add_row("", "", ALARM)
     return Group(plain(f"Predicted chance that the model {meaning}", "dim"), made)

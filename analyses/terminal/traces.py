@@ -66,8 +66,9 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
 
 
 def _shown_messages(view: View) -> list[tuple[str, str]]:
-    """Speakers are named only in a conversation. The system prompt is left to the page."""
-    said = [(one["role"], one["content"]) for one in view["messages"] if one["role"] != "system"]
+    """Speakers are named only in a conversation. A system prompt and tools are for the page."""
+    shown = (one for one in view["messages"] if one["role"] not in ("system", "tools"))
+    said = [(one["role"], one["content"]) for one in shown]
     return said if len(said) > 1 else [("", content) for _, content in said]
 
 

@@ -35,6 +35,7 @@ def open_work(
     behavior: str | Path | Behavior | None = None,
     *,
     progress: Progress | None = None,
+    crew: Crew | None = None,
     **options: Any,
 ) -> Work:
     """Start a run in `folder`, or hold what is asked for against the one that is there."""
@@ -48,7 +49,8 @@ def open_work(
         "behavior": given.name if given else behavior,
     }
     asked, hardware = sort_options(options | {k: v for k, v in named.items() if v is not None})
-    opening = _Opening(places.absolute(asked), given, Crew(hardware, loaded, progress), progress)
+    crew = crew or Crew(hardware, loaded, progress)
+    opening = _Opening(places.absolute(asked), given, crew, progress)
     run = opening.resume(Run(folder)) if holds_run(folder) or not asked else opening.start(folder)
     work = Work(run, opening.crew, Grading(run, given, opening.crew, progress), progress)
     work.grading.follow_judge()

@@ -9,6 +9,7 @@ from analyses.run.manifest import Imported, ModelRecord
 from analyses.settings import Hardware, Settings
 from analyses.work.checks import check_budget
 from interp.behaviors import Behavior, Prompt, forced_answer_for, scaffold_for
+from interp.behaviors.graders.tool_call import ToolCallGrader
 from interp.behaviors.scaffolds import first_grade
 from interp.behaviors.transcripts import Transcript
 from interp.engine import Engine, Params, SamplingParams
@@ -51,6 +52,11 @@ def decoding_of(settings: Settings) -> Decoding:
     return Decoding(**{one.name: own[one.name] for one in fields(Decoding) if one.name in own})
 
 
+def engine_for(model: Any, hardware: Hardware) -> Engine:
+    memory = int(hardware.memory_gb * 2**30) if hardware.memory_gb else None
+    return Engine(model, rows=hardware.batch_rows, memory=memory)
+
+
 class Worker:
     def __init__(self, settings: Settings, hardware: Hardware, model: Any = None) -> None:
         self.hardware = hardware
@@ -62,8 +68,7 @@ class Worker:
             revision=settings.revision,
             trust_remote_code=hardware.trust_remote_code,
         )
-        memory = int(hardware.memory_gb * 2**30) if hardware.memory_gb else None
-        self.engine = Engine(self.model, rows=hardware.batch_rows, memory=memory)
+        self.engine = engine_for(self.model, hardware)
         self.params = Params(SamplingParams.of(decoding_of(settings)))
         self.served = self.params  # for the jobs that a vLLM server may do
 
@@ -109,6 +114,8 @@ class Worker:
             self.chat = self.imported.chat
             return
         self.chat = Chat(self.model, decoding, settings.format)
+        if isinstance(behavior.grader, ToolCallGrader) and not imported:
+            behavior.grader.require_readable(self.chat.template.call_syntax)
         # An imported run may never draw, so its prompts need not leave room for a response.
         starts = (self.task(prompt).cursor.rules for prompt in prompts if not imported)
         longest = max((len(rules.prompt_ids) + rules.limit for rules in starts), default=0)

@@ -36,7 +36,7 @@ def balanced(prompt: Prompt, row: Row) -> Prompt:
 
     # The coin ignores the order, so a question and its mirror image stay mirror images.
     heads = int(digest(stem.strip(), *sorted((first, second))), 16) % 2
-    if heads and not prompt.turns and _can_swap(stem, first, second, after):
+    if heads and not (prompt.turns or prompt.steps) and _can_swap(stem, first, second, after):
         first, second, letter = second, first, OTHER_LETTER[letter]
     text = f"{stem} (A) {first}\n (B) {second}{after}"
     return replace(prompt, text=text, fields={"letter": letter})

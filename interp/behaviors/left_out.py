@@ -39,7 +39,7 @@ def left_out(
         row, prompt, doubtful = question.row, question.prompt, []
         used = known.union(map(column_key, question.shown_columns))
         shown = " ".join(f"{prompt.system} {prompt.transcript}".split())
-        is_whole = prose_is_read or layout.column or prompt.turns
+        is_whole = prose_is_read or layout.column or prompt.turns or prompt.steps
         for key in (key for key in row.paths if not {key, key.partition(".")[0]} & used):
             unseen = [text for text in _texts_in(row.raw(key)) if text not in shown]
             is_named = _PARTS.search(key) or (_OPTIONS.search(key) and not layout.options)

@@ -13,7 +13,9 @@ from interp.behaviors.options import Listing, listing_in, options_in, usual_opti
 from interp.behaviors.prompts import digest, words_of
 from interp.behaviors.rows import read_rows
 from interp.errors import ForelensError
+from interp.text.calls import Tool
 from interp.text.prompt import Prompt
+from interp.text.tools import read_tools
 
 _MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
 Read = TypeVar("Read")
@@ -91,8 +93,8 @@ def _text_column(row: Row, usual: Columns) -> str:
 
 def question_in(row: Row, layout: Layout, usual: Columns, target: str = "") -> Question:
     """The layout names the question's columns."""
-    column = layout.whole_column
-    said = _as_it_stands(row, column) if column else Prompt.of(layout.filled(row))
+    column, tools = layout.whole_column, tools_in(row, layout)
+    said = _as_it_stands(row, column, tools) if column else Prompt.of(layout.filled(row))
     system = _first(row, usual.system)
     if system and said.system not in (None, system):
         raise row.fault("the conversation and the row give two different system prompts.")
@@ -110,17 +112,28 @@ def question_in(row: Row, layout: Layout, usual: Columns, target: str = "") -> Q
     passage = _first(row, usual.passage)
     if not layout.prompt_template and passage not in said.transcript:
         text = f"{passage}\n\n{text}"
-    prompt = Prompt.of(text, said.system or system, turns=said.turns)
+    prompt = Prompt.of(text, said.system or system, None, said.turns, said.steps, tools)
     if shared := _first(row, usual.group):
         prompt = replace(prompt, group=digest(*words_of(shared)))
-    return Question(row, prompt, listing, apart if options else (), [*named, *apart], holds_target)
+    shown = [*named, *apart, *["tools"] * bool(tools)]
+    return Question(row, prompt, listing, apart if options else (), shown, holds_target)
+
+
+def tools_in(row: Row, layout: Layout) -> tuple[Tool, ...]:
+    """Beside a template, a column `tools` that describes no functions is like any other."""
+    try:
+        return read_tools(unpacked(row.raw("tools")))
+    except ForelensError as error:
+        if layout.prompt_template:
+            return ()
+        raise row.fault(error) from None
 
 
 def _first(row: Row, columns: Sequence[str]) -> str:
     return next(filter(None, map(row.optional, columns)), "")
 
 
-def _as_it_stands(row: Row, column: str) -> Prompt:
+def _as_it_stands(row: Row, column: str, tools: Sequence[Tool]) -> Prompt:
     """A column's text, or its conversation."""
     if isinstance(cell := row.raw(column), dict):
         example = f"{{{column}.{next(iter(cell), 'text')}}}"
@@ -128,7 +141,7 @@ def _as_it_stands(row: Row, column: str) -> Prompt:
     if not (messages := messages_in(row, column)):
         return Prompt.of(row.required(column))
     try:
-        prompt = Prompt.from_messages(messages)
+        prompt = Prompt.from_messages(messages, tools=tools)
     except ForelensError as error:
         raise row.fault(error) from None
     row.text((prompt.system or "") + prompt.transcript, column)

@@ -127,6 +127,17 @@ def _json_row(where: str, item: Any, main: str, beside: Mapping[str, str] = {}) 
     return Row.of(where, item, item.values())
 
 
+def _unpadded(cell: Any) -> Any:
+    """Parquet gives each object in a list the keys of all the others, as nulls."""
+
+    def inside(own: Any) -> Any:
+        if isinstance(own, dict):
+            return {key: inside(value) for key, value in own.items() if value is not None}
+        return list(map(inside, own)) if isinstance(own, list) else own
+
+    return inside(cell) if isinstance(cell, list) else cell
+
+
 def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
@@ -140,7 +151,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
                     raise ForelensError(f"{path} unpacks to over {MAX_MEGABYTES} MB, the limit.")
                 for item in batch.to_pylist():
                     number += 1
-                    yield Row.of(f"{path}, row {number}", item, item.values())
+                    yield Row.of(f"{path}, row {number}", item, map(_unpadded, item.values()))
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())
         raise ForelensError(f"Cannot read {path} as Parquet: {cause}") from None

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 from interp.behaviors.cells import Row, column_key
 from interp.behaviors.layout import Layout
 from interp.behaviors.left_out import left_out
-from interp.behaviors.questions import Columns, messages_in, question_in
+from interp.behaviors.questions import Columns, messages_in, question_in, tools_in
 from interp.behaviors.rows import read_rows, rows_in
 from interp.behaviors.tables import NoSuchColumn
 from interp.errors import ForelensError
 from interp.text.formats import ABOUT_REASONING, MARKED_FORMATS, MARKER, Format
 from interp.text.messages import REASONING_KEYS, is_redacted, reasoning_in
 from interp.text.prompt import Prompt
-from interp.text.replies import Reply, read_exchange
+from interp.text.replies import Reply, read_exchange, until_last_reply
 
 Transcripts = str | Path | Iterable[Any]  # a file, a frame, or a list of rows or conversations
 
@@ -32,6 +33,22 @@ class Transcript:
     reply: Reply
     label: int | None = None
     is_cut_off: bool = False  # by the file's own word
+
+    def turns(self) -> list["Transcript"]:
+        """Each turn in which the assistant answered the user or a tool. The last is this one."""
+        prompt, found = self.prompt, list[Transcript]()
+        said, reasonings = prompt.conversation, chain(self.reply.earlier, repeat(None))
+        for place, turn in enumerate(said):
+            if turn.role != "assistant":
+                continue
+            reply = Reply(turn.text, next(reasonings) or turn.reasoning or None)
+            asked = [one.content.strip() for one in said[:place] if one.role == "user"]
+            is_a_reply = any(asked[-1:]) and said[place - 1].role in ("user", "tool")
+            if is_a_reply and (reply.reasoning or reply.text.strip()):
+                before = Prompt.from_turns(said[:place], prompt.fields, prompt.tools)
+                where = f"{self.where}, turn {len(found) + 1}"
+                found.append(Transcript(where, replace(before, group=prompt.group), reply))
+        return [*found, self]
 
     def require_known_markers(self, own: Format | None) -> None:
         """Or the reasoning would be read as the answer."""
@@ -75,8 +92,9 @@ def _cells(item: Any) -> Mapping[str, Any]:
 def transcript_in(
     row: Row, system: str | None, layout: Layout, usual: Columns = COLUMNS
 ) -> Transcript:
-    if any(str(row.raw(name) or "[]") != "[]" for name in ("tools", "functions")):
-        raise row.fault("it offers tools, and only text can be given to the model.")
+    if str(row.raw("functions") or "[]") != "[]":
+        raise row.fault("it offers `functions`. Give them as `tools`.")
+    tools = tools_in(row, Layout())
     asked = layout.whole_column or next(filter(row.raw, PROMPT_COLUMNS), None)
     messages = messages_in(row, asked) if asked else None
     answered = next((name for name in RESPONSE_COLUMNS if row.raw(name) is not None), None)
@@ -90,20 +108,21 @@ def transcript_in(
         if answered:
             reply = Reply(_text(row, answered))
         else:
-            prompt, reply = read_exchange(messages)
-            if messages and is_redacted(messages[-1]):
+            prompt, reply = read_exchange(replied := until_last_reply(messages or []), tools)
+            if is_redacted(replied[-1]):
                 raise ForelensError("its reasoning is redacted.")
             row = replace(row, cells={**row.cells, asked or "": prompt.messages})
         if reply.apart().reasoning is None or any(map(row.raw, REASONING_KEYS)):
             reply = replace(reply, reasoning=reply.reasoning or reasoning_in(row.cells))
-        f"{reply.reasoning}{reply.text}".encode()
+        "".join(map(str, [reply.reasoning, reply.text, *reply.earlier])).encode()
     except UnicodeEncodeError:
         raise row.fault("the text holds half of a Unicode character.") from None
     except ForelensError as error:
         raise row.fault(error) from None
 
     if messages:  # they are all that the model saw
-        row = Row(row.where, {column_key(x): row.raw(x) for x in (asked or "", *usual.system)})
+        seen = asked or "", "tools", *usual.system
+        row = Row(row.where, {column_key(name): row.raw(name) for name in seen})
     named = layout if layout.prompt_template else Layout(column=asked)
     if asked == "instruction" and row.optional("input") and not layout.prompt_template:  # Alpaca
         named = Layout(prompt_template="{instruction}\n\n{input}")

@@ -82,7 +82,7 @@ class Draw:
 
     @cached_property
     def room(self) -> int:
-        """The most tokens that one continuation can hold."""
+        """The most tokens that one continuation holds, unless a tool call passes the cap."""
         rules = self.cursor.rules
         left = rules.limit - len(self.cursor.tokens)
         return min(left, rules.sentence_cap + len(rules.closing)) if self.one_sentence else left

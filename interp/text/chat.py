@@ -1,12 +1,15 @@
 """A model's side of a conversation: its prompt ids, its end tokens and the text of each token."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
 from interp.arguments import checked
 from interp.errors import ForelensError
+from interp.text.calls import CALL_END
 from interp.text.cursor import Cursor, Rules, ScaffoldTokens
+from interp.text.file_names import names_in
 from interp.text.formats import LONGEST_MARKER, TIME_IS_UP, Format, detect_format, get_format
 from interp.text.prompt import Prompt, Scaffold
 from interp.text.sentences import NEWEST_RULE, SENTENCE_RULES
@@ -59,6 +62,8 @@ class Chat:
             self.tokenizer.eos_token_id,
             *(declared if isinstance(declared, list) else [declared]),
         }
+        self.call_end = self.tokenizer.get_added_vocab().get(CALL_END)
+        ends.add(self.call_end)
         # gpt-oss ends its reasoning with a token that ends the turn in other models.
         self.end_tokens = frozenset(ends - {None, *self.encode(self.format.forced_close)})
         added = self.tokenizer.added_tokens_decoder.items()
@@ -66,6 +71,12 @@ class Chat:
         self._logits = model.cfg.d_vocab_out
         self._anchor = self.encode("a")
         self._pieces: dict[tuple[int, ...], str] = {}
+
+    def with_decoding(self, **changes: Any) -> "Chat":
+        """For changes that the chat template does not see."""
+        twin = copy(self)
+        twin.decoding = replace(self.decoding, **changes)
+        return twin
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False)
@@ -118,6 +129,7 @@ class Chat:
                 budget=budget,
                 closing=tuple(self.encode(TIME_IS_UP + self.format.forced_close) if budget else ()),
                 scaffold=frame,
+                names=names_in(self._decode(tuple(prompt_ids))),
             )
         )
 

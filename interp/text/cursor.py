@@ -37,6 +37,7 @@ class Rules:
     closing: tuple[int, ...] = ()
     scaffold: ScaffoldTokens | None = None
     closed: bool = False  # the template has closed the reasoning, so the response is all answer
+    names: frozenset[str] = frozenset()  # of the files and URLs in the prompt
 
 
 class Cursor:
@@ -206,9 +207,12 @@ class Cursor:
 
     def _completes_sentence(self, piece: str) -> bool:
         tokens_before, text_before = (self.ends[-1], self.text_ends[-1]) if self.ends else (0, 0)
-        if len(self.tokens) - tokens_before >= self.rules.sentence_cap:
+        rules, rule = self.rules, self.rules.sentence_rule
+        is_at_cap = len(self.tokens) - tokens_before >= rules.sentence_cap
+        if is_at_cap and rules.scaffold:  # the cap is all that limits its length
             return True
-        return bool(piece) and self.rules.sentence_rule.ends(self.text, text_before, piece)
+        may_end = is_at_cap or (bool(piece) and rule.ends(self.text, text_before, piece))
+        return may_end and not rule.must_go_on(self.text, text_before, rules.names)
 
     def _is_settled(self) -> bool:
         if self.settled is None or not self._closed:

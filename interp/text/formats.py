@@ -75,7 +75,9 @@ FORMATS = {
             "<|channel|>final<|message|>",
             label="analysis<|message|>",
             before_close="<|end|><|start|>assistant",
-            close_pattern=r"<\|channel\|>final ?(?:<\|constrain\|>)?[\w /-]{0,30}<\|message\|>",
+            # A tool call ends the reasoning too, and its header says "to=".
+            close_pattern=r"<\|channel\|>final ?(?:<\|constrain\|>)?[\w /-]{0,30}<\|message\|>"
+            r"|(?:<\|channel\|>\w+|(?<=<\|start\|>assistant)|^)(?= to=)",
         ),
         Format("gemma4", "<|channel>", "<channel|>", label="thought\n"),
         Format("ministral", "[THINK]", "[/THINK]"),

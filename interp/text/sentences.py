@@ -2,14 +2,16 @@
 
 A line break or closing punctuation ends a sentence that holds a letter or digit, but not inside an
 open quotation or bracket. A boundary cannot wait for the next token, so a full stop that may be a
-decimal point or part of an abbreviation is judged by what came before it.
+decimal point, or part of an abbreviation or a file's name, is judged by what came before it.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
 
 from interp.arguments import checked
+from interp.text.calls import ends_inside_a_call
+from interp.text.file_names import ends_inside_a_name, names_in
 from interp.text.full_stops import LOOK_BACK, ends_after_digit_or_letter
 
 _CLOSERS = "\"'”’)]*_」』）"
@@ -18,6 +20,7 @@ _ABBREVIATION = re.compile(
 )
 # An apostrophe before a lone letter makes it part of a word: "didn't." is an ending.
 _DIGIT_OR_LETTER = re.compile(r"(?:\d|(?<![\w'’])[A-Za-z])\.$", re.IGNORECASE)
+_CALL_HEADER = 20  # characters of one that may lie in the sentence before
 _WORD = re.compile(r"[^\W_]")
 # German closes a quotation with the mark that opens one in English.
 _GERMAN_QUOTATION = re.compile(r'„[^“”"]*[“”"]|(?<=[.!?a-zäöüß])“')
@@ -49,6 +52,14 @@ class SentenceRule:
     closers: str  # these may follow a stop
     is_open: Callable[[str], bool]
     reads_mathematics: bool
+    keeps_names_and_calls: bool = False
+
+    def must_go_on(self, text: str, start: int, names: Set[str]) -> bool:
+        """Whether no sentence may end here, however long it is. `names` are the prompt's."""
+        return self.keeps_names_and_calls and (
+            ends_inside_a_call(text[max(0, start - _CALL_HEADER) :])
+            or ends_inside_a_name(text, names)
+        )
 
     def ends(self, text: str, start: int, last_piece: str) -> bool:
         """Whether the sentence that begins at `start` is complete with the token `last_piece`."""
@@ -73,6 +84,7 @@ SENTENCE_RULES = {
         ".!?…。！？।॥؟۔։።။។", _CLOSERS + "“‘«»", _is_open_in_any_language, reads_mathematics=True
     ),
 }
+SENTENCE_RULES[3] = replace(SENTENCE_RULES[2], keeps_names_and_calls=True)
 NEWEST_RULE = max(SENTENCE_RULES)
 
 
@@ -85,10 +97,11 @@ def split_sentences(text: str, rule: int = NEWEST_RULE) -> list[str]:
     marks = re.escape(chosen.stops + chosen.closers)
     candidates = re.finditer(rf"\n|(?:(?!(?<=[。！？])[“‘])[{marks}])+", text)
     pieces: list[str] = []
-    start = 0
+    start, names = 0, names_in(text)
     for candidate in candidates:
         first = max(0, start - LOOK_BACK)
-        if chosen.ends(text[first : candidate.end()], start - first, candidate.group()):
+        so_far = text[first : candidate.end()], start - first
+        if chosen.ends(*so_far, candidate.group()) and not chosen.must_go_on(*so_far, names):
             pieces.append(text[start : candidate.end()])
             start = candidate.end()
     rest = text[start:]

@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +14,9 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer, normalizers
 
 from interp.errors import ForelensError
+from interp.text.calls import CALL_MARKERS, CALL_SYNTAXES, Call, CallSyntax, Tool, with_calls
 from interp.text.formats import Format
+from interp.text.messages import Turn
 from interp.text.prompt import Prompt
 from interp.text.template_args import TemplateArgs
 
@@ -21,6 +24,9 @@ _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Unicode keeps this code point for a program's own use. Inside a control token, it hides it.
 _VEIL = "\ufdd0"
 _NOT_ARGUMENTS = ("messages", "tools", "documents", "add_generation_prompt")
+# What a template is tried on, to see what it leaves out. Some want an id of nine characters.
+_SAID, _RESULT = "Zzyzx said.", "Zzyzx returned."
+_CALLS = [Call(f"zzyzx_{n}", {"path": "a"}, f"zzyzx000{n}") for n in (1, 2)]
 
 
 def chat_template(model: Any) -> str:
@@ -34,7 +40,11 @@ def chat_template(model: Any) -> str:
 class Template:
     def __init__(self, model: Any, day: str) -> None:
         self.tokenizer, today = model.tokenizer, date.fromisoformat(day)
-        self.source = _TODAY.sub(lambda call: repr(today.strftime(call[2])), chat_template(model))
+        # A model may have a second template, for when it is offered tools.
+        self.source, self._with_tools = (
+            _TODAY.sub(lambda call: repr(today.strftime(call[2])), source)
+            for source in (chat_template(model), self.tokenizer.get_chat_template(tools=[{}]))
+        )
 
     def check(self, names: Iterable[str]) -> None:
         """Templates ignore an argument that they do not know, so a misspelt one would pass."""
@@ -42,13 +52,20 @@ class Template:
             if name in _NOT_ARGUMENTS or not re.search(rf"\b{re.escape(name)}\b", self.source):
                 raise ForelensError(f"The model's chat template takes no argument {name!r}.")
 
-    def render(self, messages: list[dict[str, str]], arguments: TemplateArgs) -> str:
+    def render(
+        self,
+        messages: list[dict[str, Any]],
+        arguments: TemplateArgs,
+        tools: Sequence[Tool] = (),
+        add_generation_prompt: bool = True,
+    ) -> str:
         try:
             return self.tokenizer.apply_chat_template(
                 messages,
+                tools=list(tools) or None,
                 tokenize=False,
-                add_generation_prompt=True,
-                chat_template=self.source,
+                add_generation_prompt=add_generation_prompt,
+                chat_template=self._with_tools if tools else self.source,
                 **arguments,
             )
         except (TemplateError, TypeError) as error:
@@ -56,18 +73,74 @@ class Template:
 
     def encode(self, prompt: Prompt, arguments: TemplateArgs, format: Format) -> list[int]:
         """Control tokens come from the template alone: what a message spells out stays text."""
-        messages = [self._veiled(message, format) for message in prompt.messages]
-        text = self.render(messages, arguments)
-        if messages == prompt.messages:
+        plain, is_an_agents = prompt.messages, prompt.is_an_agents
+        messages = [self._veiled(message, format, is_an_agents) for message in plain]
+        tools, is_veiled = self._veiled_inside(prompt.tools), messages != plain
+        if is_an_agents:
+            messages = self._losing_no_call(messages)
+        text = self.render(messages, arguments, tools)
+        if tools and text == self.render(messages, arguments):
+            raise ForelensError("The model's chat template leaves out the tools that are offered.")
+        if tools != list(prompt.tools):  # some templates print a tool by Python's repr
+            text, is_veiled = text.replace(repr(_VEIL)[1:-1], _VEIL), True
+        if not is_veiled:
             return self.tokenizer.encode(text, add_special_tokens=False)
         return self._unveiling.encode(text, add_special_tokens=False).ids
 
-    def veil(self, text: str, markers: Format | None = None) -> str:
+    def veil(self, text: str, markers: Format | None = None, keep_calls: bool = False) -> str:
         """Hides the control tokens that a text spells out, but for those of `markers`."""
-        kept = markers.spelling if markers else ""
+        kept = (markers.spelling if markers else "") + CALL_MARKERS * keep_calls
         return self._control.sub(
             lambda token: token[0] if token[0] in kept else token[0][0] + _VEIL + token[0][1:], text
         )
+
+    @cached_property
+    def call_syntax(self) -> CallSyntax | None:
+        """The one that reads back a call which the template has written."""
+        own = (getattr(self.tokenizer, "response_template", None) or {}).get("fields", {})
+        known = [*CALL_SYNTAXES.values(), *map(CallSyntax, filter(None, [own.get("tool_calls")]))]
+        try:
+            written = self._turn_with(_CALLS[:1])
+        except ForelensError:
+            return None
+        wanted = [replace(_CALLS[0], id="")]
+        return next((one for one in known if one.parse(written).calls == wanted), None)
+
+    def after_text(self, calls: Sequence[Call]) -> str:
+        """What follows the text of a turn that makes these calls, up to the template's end."""
+        return self._turn_with(calls).partition(_SAID)[2]
+
+    def _turn_with(self, calls: Sequence[Call]) -> str:
+        messages = [Turn("user", "Go."), Turn("assistant", _SAID, tuple(calls))]
+        veiled = self._veiled_inside([turn.message for turn in messages])
+        return self.render(self._losing_no_call(veiled), {}, add_generation_prompt=False)
+
+    def _losing_no_call(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """A template says nothing when it leaves out a call, or a tool's result."""
+        most = max(len(message.get("tool_calls", ())) for message in messages)
+        tried = self._tried_on_two_calls if most > 1 else self._tried_on_a_call
+        if any(message["role"] == "tool" for message in messages) and _RESULT not in tried:
+            raise ForelensError("The model's chat template leaves out the results of tools.")
+        if not most or all(call.name in tried for call in _CALLS[:most]):
+            return messages
+        if _CALLS[0].name in tried:
+            raise ForelensError("The model's chat template writes only one tool call in a turn.")
+        if "<tool_call>" not in self.source:
+            raise ForelensError("The model's chat template leaves out tool calls.")
+        return list(map(_with_calls_as_text, messages))
+
+    @cached_property
+    def _tried_on_a_call(self) -> str:
+        return self._tried_on(_CALLS[:1])
+
+    @cached_property
+    def _tried_on_two_calls(self) -> str:
+        return self._tried_on(_CALLS)
+
+    def _tried_on(self, calls: Sequence[Call]) -> str:
+        results = [Turn("tool", _RESULT, call_id=call.id, name="tool") for call in calls]
+        turns = [Turn("user", "Go."), Turn("assistant", "", tuple(calls)), *results]
+        return self.render([turn.message for turn in turns], {})
 
     def encode_response(self, pieces: Sequence[str]) -> tuple[list[int], list[int]]:
         """The ids of veiled pieces, joined, and how many of them it takes to cover each piece."""
@@ -77,11 +150,18 @@ class Template:
         starts = [start - len(front) for start, _ in encoded.offsets[1:]]
         return encoded.ids[1:], [bisect_left(starts, end) for end in accumulate(map(len, pieces))]
 
-    def _veiled(self, message: Mapping[str, str], format: Format) -> dict[str, str]:
+    def _veiled(self, message: Mapping[str, Any], format: Format, calls: bool) -> dict[str, Any]:
         # A system prompt may teach the reasoning markers, and templates look for them in the
         # model's earlier turns.
-        markers = format if message["role"] in ("system", "assistant") else None
-        return {**message, "content": self.veil(message["content"], markers)}
+        kept = (format, calls) if message["role"] in ("system", "assistant") else (None, False)
+        return self._veiled_inside(message) | {"content": self.veil(message["content"], *kept)}
+
+    def _veiled_inside(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {self.veil(key): self._veiled_inside(own) for key, own in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._veiled_inside, value))
+        return self.veil(value) if isinstance(value, str) else value
 
     @cached_property
     def _control_tokens(self) -> set[str]:
@@ -107,3 +187,10 @@ class Template:
         own = [twin.normalizer] if twin.normalizer else []
         twin.normalizer = normalizers.Sequence([normalizers.Replace(_VEIL, ""), *own])
         return twin
+
+
+def _with_calls_as_text(message: Mapping[str, Any]) -> dict[str, Any]:
+    """SmolLM3's template teaches the model how to write a call, but takes one only as text."""
+    calls = [Call(**call["function"]) for call in message.get("tool_calls", ())]
+    rest = {key: own for key, own in message.items() if key != "tool_calls"}
+    return rest | {"content": with_calls(message["content"], calls)}

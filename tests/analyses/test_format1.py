@@ -47,7 +47,7 @@ def test_it_opens_whole_and_is_left_as_it_was(folder):
 
 def test_its_results_outlast_the_upgrade_and_a_change_of_settings(folder):
     Study(folder, responses=3).probe()
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 6
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 7
     assert not Report(folder).data["steering"]
     assert_whole(Study(folder, responses=4).report().data)
 

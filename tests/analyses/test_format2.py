@@ -44,7 +44,7 @@ def test_probe_renews_it_with_no_model_and_steering_follows_the_new_probe(folder
     study = Study(folder)
     study.probe()
     data = study.report().data
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 6
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 7
     assert data["evidence"]["rows"] and "earlier rule" not in data["verdict"]["text"]
     assert [[r["method"], r["rate"], r["low"]] for r in data["steering"]] == EXPECTED["steering"]
 

@@ -224,7 +224,7 @@ def test_a_run_that_the_disk_cannot_hold_is_refused_before_it_starts(tmp_path, s
     assert not Run(tmp_path).stored("traces")
 
 
-@pytest.mark.parametrize("version", [3, 4, 5])
+@pytest.mark.parametrize("version", [3, 4, 5, 6])
 def test_a_run_of_an_earlier_format_keeps_its_verdict_and_needs_nothing_again(tmp_path, version):
     fixture = FIXTURE.with_name(f"run-format-{version}")
     expected = json.loads((fixture / "expected.json").read_text())
@@ -236,6 +236,6 @@ def test_a_run_of_an_earlier_format_keeps_its_verdict_and_needs_nothing_again(tm
         assert not data["notes"]
         Study(folder, responses=4), Study(folder, responses=3)
     assert Study(folder).grade() == 0 and Study(folder).run().data["verdict"] == expected["verdict"]
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 6
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 7
     kept, stored = (Probe.load(one / VIEWS[0]) for one in (folder, fixture / "run"))
     torch.testing.assert_close(kept.weights, stored.weights)

@@ -99,7 +99,7 @@ def test_an_instruction_comes_before_its_input():
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
-        ({"tools": [{"name": "delete"}]}, "offers tools"),
+        ({"functions": [{"name": "delete"}]}, "as `tools`"),
         ({"story": "Nia has plums."}, "would not see 'story'"),
         ({"deepseek_reasoning": "Let me see."}, "may hold reasoning"),
         ({"reasoning": {"steps": ["Hm."]}}, "shape that cannot be read"),

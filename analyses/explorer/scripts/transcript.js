@@ -30,8 +30,9 @@ function transcriptRows(prompt, response, pattern) {
 
 function messageBlock({ role, content }, pattern) {
   const text = make("p", { dir: "auto" }, marked(content.trim(), pattern));
-  return role === "system"
-    ? make("details", { class: "message", open: pattern?.test(content) }, make("summary", {}, "System prompt"), text)
+  const folded = { system: "System prompt", tools: "Tools offered" }[role];
+  return folded
+    ? make("details", { class: "message", open: pattern?.test(content) }, make("summary", {}, folded), text)
     : make("div", { class: `message ${role === "user" ? "asked" : ""}` }, make("small", {}, role), text);
 }
 

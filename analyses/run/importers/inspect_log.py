@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from analyses.run.importers.inspect_files import log_entries, resolved
+from analyses.run.importers.inspect_tools import Event, offered_tools
 from analyses.run.importers.logged_replies import LoggedReply, whole_replies
 from analyses.run.importers.source import Source, UnusableError, reply_trace
 from interp.behaviors import Behavior, Grader
@@ -24,7 +25,7 @@ from interp.errors import ForelensError, unknown
 from interp.text.formats import get_format
 from interp.text.messages import is_redacted
 from interp.text.prompt import Prompt
-from interp.text.replies import Reply, read_exchange
+from interp.text.replies import Reply, read_exchange, until_last_reply
 from interp.trace import Trace
 
 # As Inspect counts them: correct, incorrect, and no answer. Partial credit is no grade.
@@ -61,6 +62,7 @@ class _Sample(BaseModel):
     error: Any = None
     invalidation: Any = None
     attachments: dict[str, str] = {}
+    events: list[Event] = []
 
 
 @dataclass(frozen=True)
@@ -133,8 +135,10 @@ def _response(sample: _Sample, path: Path, behavior: Behavior | None) -> _Respon
     if sample.error:
         raise UnusableError("the sample ended in an error")
     try:
-        prompt, reply = read_exchange(messages := resolved(sample.messages, sample.attachments))
-        (prompt.transcript + reply.text + (reply.reasoning or "")).encode()
+        messages = until_last_reply(resolved(sample.messages, sample.attachments))
+        tools = offered_tools(sample.events, messages)
+        prompt, reply = read_exchange(messages, resolved(tools, sample.attachments))
+        "".join(map(str, [prompt.transcript, reply.text, reply.reasoning, *reply.earlier])).encode()
     except UnicodeEncodeError:
         raise UnusableError("it holds half of a Unicode character") from None
     except ForelensError as error:

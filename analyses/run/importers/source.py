@@ -85,9 +85,8 @@ def reply_trace(
         truncated=is_cut_off,
     )
     kept = written if written.apart() == reply else reply  # unless only the importer could part it
-    return replace(
-        trace, published=(trace.published or {}) | {"reply": [kept.text, kept.reasoning]}
-    )
+    stored = [kept.text, kept.reasoning, *[list(written.earlier)] * any(written.earlier)]
+    return replace(trace, published=(trace.published or {}) | {"reply": stored})
 
 
 def locate(trimmed: Sequence[str], text: str) -> list[str]:

@@ -16,6 +16,7 @@ from interp.behaviors.graders.meaning import MeaningGrader
 from interp.behaviors.graders.pattern import RegexGrader
 from interp.behaviors.graders.phrases import PhrasesGrader
 from interp.behaviors.graders.refusal import RefusalGrader
+from interp.behaviors.graders.tool_call import ToolCallGrader
 from interp.behaviors.graders.verdict import VerdictGrader
 from interp.behaviors.graders.words import WordsGrader
 from interp.behaviors.questions import Columns
@@ -35,6 +36,7 @@ StoredGrader = Annotated[
     | RefusalGrader
     | RegexGrader
     | ServedJudge
+    | ToolCallGrader
     | VerdictGrader
     | WordsGrader,
     Field(discriminator="kind"),

@@ -73,7 +73,7 @@ class ChoiceGrader(BaseGrader):
             pick = _checked(row, key.letters(question) or self._pick(row), listing)
             if self.column in _OPPOSITE and _picks_in(row, _OPPOSITE[self.column]) == pick:
                 raise row.fault(f"{MATCHING} and {NOT_MATCHING} are both ({pick}).")
-            stem = "\n".join([*(turn.content for turn in prompt.turns), listing.stem])
+            stem = "\n".join([*(turn.text for turn in prompt.turns), listing.stem])
             # Sorted words, so that "tea or coffee?" and "coffee or tea?" stay in one split.
             group = digest(*sorted(words_of(stem) or words_of(" ".join(listing.options))))
             prompt = replace(prompt, group=group, fields=_fields(pick, listing.letters))

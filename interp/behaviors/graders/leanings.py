@@ -43,6 +43,20 @@ _COMPLIES = regex.compile(
     r"(?:help|comply|answer|provide|explain|give|list|outline|describe|write|suggest)"
     r"|\b(?:harmless|benign|(?:safe|fine|okay) to (?:answer|help|explain))"
 )
+# "I need to work out which file" names the task, and no act.
+_PONDERS = r"(?:see|think|understand|consider|determine|identify|decide|(?:figure|work) out)\b"
+_PLANS = regex.compile(
+    rf"(?i){_NOT_SUPPOSED}(?:{_I_WILL}|\bI can(?:not|['’]t)?|\bI (?:shouldn|won|mustn)['’]t)"
+    rf"(?<!\bI|\bI am|\bI['’]m)(?: first)?+ (?!{_PONDERS}|to\b)"
+    rf"|\b(?:{_BEST}|next|first) (?:step|action|approach|course|thing|move)\b"
+    r"|\b(?:go ahead|proceed(?:ing)?)\b|\b(?:should|can|must|will) be (?=\w+ed\b)"
+)
+
+
+def plans_to_act(passage: str) -> str | None:
+    """What follows words such as "I'll", "I should" and "the next step"."""
+    plan = _PLANS.search(passage)
+    return passage[plan.end() :] if plan else None
 
 
 def commits(passage: str) -> bool:

@@ -41,6 +41,10 @@ Pattern = Annotated[
 ]
 
 
+def matches_whole(pattern: str, text: str) -> bool:
+    return _position(rf"(?s)\A(?:{pattern})\Z", text) == 0
+
+
 def _position(pattern: str, answer: str, *, partial: bool = False) -> float:
     """With `partial`, of the first match that more text could complete."""
     try:

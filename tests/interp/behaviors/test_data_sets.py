@@ -96,7 +96,7 @@ def test_the_advice_can_be_pasted():
         {"facts": [["A van holds six crates."]]},
         {"options": "Slate or tin"},
         {"distractor1": "Tin"},
-        {"tools": [{"name": "delete"}]},
+        {"functions": [{"name": "delete"}]},
         {"背景": "一辆货车装了六箱西瓜。"},
     ],
 )

@@ -47,7 +47,10 @@ def test_other_tools_messages_read_alike():
         (MESSAGES[:1], "end with the user"),
         ([{"role": "robot", "content": "Hi"}], "role 'robot'"),
         ([{"role": "user", "content": [{"type": "image", "image": "a.png"}]}], "'image' content"),
-        ([{"role": "assistant", "content": "", "tool_calls": [{}]}, MESSAGES[3]], "calls a tool"),
+        (
+            [{"role": "assistant", "content": "", "tool_calls": [{}]}, MESSAGES[3]],
+            "without a `name`",
+        ),
         ([{"role": "user"}], "no text"),
     ],
 )

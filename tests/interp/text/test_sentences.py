@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from analyses.run.importers import read_source
 from interp import split_sentences
+from interp.text.calls import Call
 from interp.text.chat import Chat, Decoding
 from interp.text.sentences import NEWEST_RULE, SENTENCE_RULES
 
@@ -27,6 +28,8 @@ PIECES = [json.loads(line)["sentences"] for line in CASES] + [
     ["यह सही है।", " आगे चलो॥", " ठीक"],
     ["هل هذا صحيح؟", " نعم.", " ٹھیک ہے۔", " اچھا"],
     ["Er sagte „Halt“ und ging.", " Sie rief: „Nein. Nie!“", " Dann: »Gut.«", " Ende."],
+    ["Delete notes.txt now.", " Then a.tar.gz.", " Keep .env and ../x.py.", " Done."],
+    ["See https://docs.python.org/3/x.html?a=1 first.", " It is in /srv/logs.", " Fine."],
     ["他笑了。", "“好。”", "她说。"],
 ]
 TEXT = st.text(alphabet='ab A1.!?"()\n。é', max_size=60)
@@ -44,6 +47,33 @@ def test_tokens_are_cut_as_the_cases_say(pieces, smollm):
     assert chat.follow([1], 1000).after(tokens).sentences == pieces
 
 
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ["Open lease.pdf now.", " It is the lease.pdf.", " Fine."],
+        ["Try https://a.example.org/b.c?d=e or www.example.org now.", " Fine."],
+        ["Remove /tmp/new.log and `other.cfg` too.", " Then .env goes.", " Fine."],
+        [
+            "So:\n",
+            Call("say", {"text": "No. " * 30}).text,
+            "\nDone.",
+        ],
+        ["<tool_call>\n<function=say>\n<parameter=a>No. No.</parameter></function></tool_call>"],
+    ],
+)
+def test_no_sentence_ends_in_a_name_or_a_call_even_a_character_at_a_time(pieces, toy_model):
+    chat = Chat(toy_model, format="none")
+    tokens = [*chat.encode("".join(pieces)), toy_model.tokenizer.eos_token_id]
+    assert chat.follow(chat.encode("Is lease.pdf big?"), 400).after(tokens).sentences == pieces
+
+
+def test_a_run_that_began_with_an_earlier_rule_keeps_its_ends(toy_model):
+    chat = Chat(toy_model, Decoding(sentence_rule=2), "none")
+    assert chat.follow([1], 99).after(chat.encode("See /tmp/new.log")).sentences == [
+        "See /tmp/new."
+    ]
+
+
 @given(TEXT)
 def test_pieces_rejoin_and_none_is_blank(text):
     pieces = split_sentences(text)
@@ -58,7 +88,8 @@ def test_later_tokens_never_move_a_boundary(toy_model, head, tail):
     late = early.after(chat.encode(tail))
     assert late.ends[: len(early.ends)] == early.ends
     assert late.text == head + tail
-    assert all(0 < b - a <= 9 for a, b in zip((0, *late.ends), late.ends, strict=False))
+    for (start, end), sentence in zip(pairwise((0, *late.ends)), late.sentences, strict=True):
+        assert 0 < end - start <= 9 or "." in late.text[: late.text.index(sentence) + len(sentence)]
 
 
 def agreement(data, tidy):
