@@ -20,15 +20,18 @@ from statistics import median
 import psutil
 from openai import AsyncOpenAI
 
+import interp
 from analyses import Study
 from analyses.work.quiet import silence_libraries
 from interp import load_model
 from steering import FPCG, AddVector
 
 CLIENTS, PROMPTS, CANDIDATES, MULTIPLIER, LAYER = 32, 128, 4, 0.1, 15
+# Only the time counts, so any grade will do that a short response has.
+BEHAVIOR = """meaning = "says the before you"
+grader = { kind = "words", words = ["the"], against = ["you"] }"""
 SETTINGS = {
-    "behavior": "sycophancy",
-    "prompts": "starter",
+    "prompts": Path(interp.__file__).parent / "behaviors" / "starter" / "sycophancy.txt",
     "format": "none",
     "max_tokens": 64,
     "layers": LAYER,
@@ -144,7 +147,8 @@ if __name__ == "__main__":
     silence_libraries()
     with tempfile.TemporaryDirectory() as scratch:
         model, folder = load_model(asked.model), Path(scratch) / "run"
-        study = Study(folder, model, **SETTINGS)
+        (behavior := Path(scratch) / "words.toml").write_text(BEHAVIOR)
+        study = Study(folder, model, behavior, **SETTINGS)
         study.chosen_probe(), study.vector(LAYER)
         if asked.only != "memory":
             rates(folder, model, study.prompts("test"), asked.repeats)

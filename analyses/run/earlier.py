@@ -52,9 +52,7 @@ class Earlier:
             rule = "damage" if settings["format"] == "scaffold" else "paper"
             settings |= _IMPLIED_IN_1 | {"balance": swapped or None, "rule": rule}
         manifest = Manifest.model_validate(stored | {"settings": settings})
-        changes: dict[str, Any] = {"format_version": FORMAT_VERSION}
-        if self.version < 5:
-            changes["prompts_read_otherwise"] = True
+        changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "prompts_read_otherwise": True}
         if self.version < 4:
             changes["inherited"] = [manifest.behavior.identity]
         if self.version == 1:

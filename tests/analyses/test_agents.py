@@ -89,5 +89,5 @@ def test_each_transcript_keeps_the_reasoning_of_its_own_earlier_turns(agent_stud
 
 
 def test_a_model_whose_calls_cannot_be_read_is_refused_before_it_samples(toy_model, tmp_path):
-    with pytest.raises(ForelensError, match="tools|tool calls"):
+    with pytest.raises(ForelensError, match="cannot read this model"):
         Study(tmp_path / "run", toy_model, write_deleting(tmp_path), train=2, val=2, test=2)
