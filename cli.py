@@ -178,6 +178,7 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add("--cost-on", metavar="B", help="also run each arm on this behaviour, such as correctness")
     add("--cost-prompts", metavar="FILE", help="its prompts, or 'starter'; default: its own")
     add("--cost-count", type=int, metavar="N", help="how many of them; default: --test")
+    add("--cost-max-tokens", type=int, metavar="N", help="its longest response; default: the run's")
     verbs["report"].add_argument(
         "--export", metavar="DIR", help="write CSV, LaTeX, SVG and PDF files"
     )

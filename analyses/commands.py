@@ -31,9 +31,16 @@ from interp.behaviors import BUILTIN, about_the_file, load_behavior
 from interp.behaviors.files import read_text
 from interp.behaviors.response_file import graded_rows
 from interp.errors import ForelensError
+from interp.text.calls import Tool
 from interp.text.tools import read_tools
 
 _PROMPTS_SHOWN = 5
+
+
+def _tools_in(path: Path) -> Sequence[Tool]:
+    if not (tools := read_tools(read_text(path, max_megabytes=1).strip())):
+        raise ForelensError(f"{path} lists no tools.")
+    return tools
 
 
 class Commands:
@@ -129,17 +136,17 @@ class Commands:
         dir: str,
         gguf: str | None = None,
         cost_on: str | None = None,
-        cost_prompts: str | None = None,
-        cost_count: int | None = None,
         **options: Any,
     ) -> None:
-        if not cost_on and (cost_prompts, cost_count) != (None, None):
-            raise ForelensError("Name the behaviour whose prompts these are, with --cost-on.")
+        about = [name for name in options if name.startswith("cost_")]
+        if about and not cost_on:
+            raise ForelensError(f"--{about[0].replace('_', '-')} needs --cost-on.")
+        cost = {name.removeprefix("cost_"): options.pop(name) for name in about}
         study = self._study(dir, options)
         if gguf and "vector" not in (arm.name for arm in arms_of(study.settings)):
             raise ForelensError("--gguf exports the vector, so add it to --arms.")
         if cost_on:
-            study.cost_on(cost_on, cost_prompts, cost_count)
+            study.cost_on(cost_on, **cost)
         row = find(study.steer()["steering"], method="vector", direction="toward") or {}
         if gguf:
             study.vector(row["layer"]).save_gguf(gguf, row["multiplier"])
@@ -181,9 +188,7 @@ class Commands:
         from steering import FPCG
 
         self._note_page(dir)
-        offered = (
-            read_tools(read_text(Path(tools).expanduser(), 1).strip() or "?") if tools else None
-        )
+        offered = _tools_in(Path(tools).expanduser()) if tools else None
         source = live_source(dir, self.bars, hardware, calibrated=target is not None)
         count = source.candidates if candidates is None else candidates
         steered = direction or target is not None

@@ -269,12 +269,13 @@ class Study:
         behavior: str | Path | Behavior,
         prompts: str | Path | None = None,
         count: int | None = None,
+        max_tokens: int | None = None,
     ) -> pd.DataFrame:
         """How each arm, at the setting that `steer` chose, changes the rate of another behaviour.
 
-        It takes `count` of that one's prompts; by default as many as this study tests on.
+        It takes `count` of that one's prompts. `count` and `max_tokens` default to this study's.
         """
-        other = costs.other_behavior(self.work, behavior, prompts, count)
+        other = costs.other_behavior(self.work, behavior, prompts, count, max_tokens)
         self.steer()
         return pd.DataFrame(costs.cost_on(self.work, other))
 

@@ -39,7 +39,6 @@ SETTINGS = {
     "rollouts": 0,
     "train": 60,
     "val": 20,
-    "test": PROMPTS,
 }
 
 
@@ -47,7 +46,7 @@ def in_a_study(folder, model, name, rows):
     """Tokens kept in a second. A comparison starts with the unsteered responses in hand."""
     base = folder if name == "watch" else folder.with_name("sampled")
     copy = shutil.copytree(base, Path(tempfile.mkdtemp(dir=folder.parent)) / "run")
-    study = Study(copy, model, batch_rows=rows)
+    study = Study(copy, model, test=PROMPTS, batch_rows=rows)
     policies = {
         "toward": FPCG(study.chosen_probe(), "toward", CANDIDATES),
         "vector-toward": AddVector(study.vector(LAYER), MULTIPLIER),
@@ -57,7 +56,7 @@ def in_a_study(folder, model, name, rows):
         [row] = study.compare(policies[name], responses=1).to_dict("records")
         tokens = row["length"] * row["responses"]
     else:
-        tokens = sum(len(trace.response_ids) for trace in study.traces("test"))
+        tokens = sum(len(trace.response_ids) for trace in study.traces("test")[1:])
     return tokens / (time.perf_counter() - start)
 
 
@@ -106,7 +105,6 @@ def served(url, name, prompts):
 def rates(folder, model, prompts, repeats):
     print(f"| Model | Server | Study, {CLIENTS} at a time | Ratio | Study, all at once | Ratio |")
     print("|---|---|---|---|---|---|")
-    Study(shutil.copytree(folder, folder.with_name("sampled")), model).traces("test")
     with server(folder) as (url, _):
         served(url, "watch", prompts[:4])
         for name, width in ("watch", 1), ("toward", CANDIDATES), ("vector-toward", 1):
@@ -148,9 +146,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         model, folder = load_model(asked.model), Path(scratch) / "run"
         (behavior := Path(scratch) / "words.toml").write_text(BEHAVIOR)
-        study = Study(folder, model, behavior, **SETTINGS)
+        study = Study(folder, model, behavior, test=1, **SETTINGS)  # that one is drawn here
         study.chosen_probe(), study.vector(LAYER)
+        sampled = Study(shutil.copytree(folder, folder.with_name("sampled")), model, test=PROMPTS)
+        prompts = [sampled.all_prompts[trace.prompt] for trace in sampled.traces("test")]
         if asked.only != "memory":
-            rates(folder, model, study.prompts("test"), asked.repeats)
+            rates(folder, model, prompts, asked.repeats)
         if asked.only != "rate":
-            memory(folder, study.prompts("test"))
+            memory(folder, prompts)

@@ -28,7 +28,11 @@ _SHARED = (
 
 
 def other_behavior(
-    work: Work, behavior: str | Path | Behavior, prompts: str | Path | None, count: int | None
+    work: Work,
+    behavior: str | Path | Behavior,
+    prompts: str | Path | None,
+    count: int | None,
+    max_tokens: int | None,
 ) -> Work:
     if isinstance(behavior, Behavior) and prompts is not None:
         raise ForelensError("A Behavior has its prompts already, so give no others.")
@@ -36,6 +40,7 @@ def other_behavior(
     work.run.require_path("model")
     settings = work.run.settings_with_paths
     shared = settings.model_dump(mode="json", include=set(_SHARED))
+    shared |= {} if max_tokens is None else {"max_tokens": max_tokens}
     # A scaffold asks its own behaviour's question, so the other is answered freely.
     shared["format"] = "none" if settings.format == "scaffold" else settings.format
     seen = [(one.id, one.messages, one.tools) for one in loaded.prompts]

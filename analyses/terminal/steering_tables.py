@@ -95,7 +95,7 @@ def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
         list(own) for _, own in groupby(data.get("steering_costs", []), itemgetter("behavior"))
     ]
     said = [steering_findings.about_damage(data), *map(steering_findings.about_costs, costs)]
-    shown = Group(made, *map(_cost, costs)) if costs else made
+    shown = Group(made, *(one for own in costs for one in (Text(), _cost(own)))) if costs else made
     yield Section("damage", "Damage and cost", detail, shown, " ".join(said))
 
 

@@ -91,3 +91,13 @@ def test_each_transcript_keeps_the_reasoning_of_its_own_earlier_turns(agent_stud
 def test_a_model_whose_calls_cannot_be_read_is_refused_before_it_samples(toy_model, tmp_path):
     with pytest.raises(ForelensError, match="cannot read this model"):
         Study(tmp_path / "run", toy_model, write_deleting(tmp_path), train=2, val=2, test=2)
+
+
+def test_generate_offers_the_tools_of_a_file(agent_study, tmp_path, capfd):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS, indent=1), "utf-8-sig")
+    words = ["generate", str(agent_study.work.run.path), "Tidy up.", "--json", "--tools"]
+    assert cli.main([*words, str(tmp_path / "tools.json")]) == 0
+    expected = [one.tokens for one in agent_study.generate("Tidy up.", tools=TOOLS)]
+    assert [one["tokens"] for one in json.loads(capfd.readouterr().out)["sentences"]] == expected
+    (tmp_path / "tools.json").write_text("")
+    assert cli.main([*words, str(tmp_path / "tools.json")]) == 2

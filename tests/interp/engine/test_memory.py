@@ -19,6 +19,7 @@ from interp.engine.programs.sampling import read_residuals, resample
 from interp.engine.requests import Draw, Trunk
 from interp.engine.scheduling import forecast, memory, scheduler
 from interp.engine.scheduling.memory import Footprint, Limits, Throttle
+from interp.text.sentences import SentenceRule
 from steering import FPCG
 from tests.interp.engine.helpers import draw_many, random_probe, tasks_for
 
@@ -183,3 +184,17 @@ def test_a_device_that_cannot_hold_one_row_is_an_error(model, monkeypatch):
     monkeypatch.setattr(paged, "forward", full)
     with pytest.raises(ForelensError, match="single row"):
         mixed_work(Engine(model))
+
+
+def test_a_sentence_may_pass_its_cap_as_a_tool_call_does(random_folder, monkeypatch):
+    """Such a row outgrows what was set aside for one sentence."""
+    monkeypatch.setattr(SentenceRule, "must_go_on", lambda _, text, start, names: len(text) < 40)
+    model = load_model(random_folder(), "cpu")
+    tasks, policy = tasks_for(model, [1], 70, cap=4), FPCG(random_probe(model, 1), candidates=3)
+
+    def written(**limits):
+        traces = Engine(model, **limits).run((policy.respond(task, 0) for task in tasks), [1])
+        return {trace.prompt: (trace.response_ids, trace.ends) for trace in traces}
+
+    roomy = written()
+    assert written(memory=200_000) == roomy and max(ends[:1] for _, ends in roomy.values()) > [30]
