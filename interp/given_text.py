@@ -64,7 +64,7 @@ def as_trace(transcript: Transcript, chat: Chat, scaffold: Scaffold | None = Non
     if is_cut_off or (scaffold and scaffold.lead_in in text):
         ended = Cursor(replace(rules, limit=len(cursor.tokens))).after(cursor.tokens)
         return Trace.of(ended, transcript.prompt.id, 0, tokens_spent=0)
-    if parse_calls(cursor.text).calls and text.rstrip().endswith((">", "}")):
+    if parse_calls(reply.apart().text).calls and text.rstrip().endswith((">", "}")):
         # A call has no full stop, so while it is written its sentence ends with the turn.
         end = chat.call_end if chat.format.name == "harmony" else None
         cursor.push(end or chat.tokenizer.eos_token_id)
@@ -100,28 +100,32 @@ def _as_written(reply: Reply, chat: Chat, rules: Rules) -> str:
     shown = format_of(text, (own, *MARKED_FORMATS)) if own.closes else None
     answer = reply.apart().text
     prose, calls = parse_calls(answer)
-    syntax = chat.template.call_syntax if calls else None
-    has_foreign_calls = syntax and not syntax.parse(answer).calls
-    if reply.reasoning is None and shown in (own, None) and not has_foreign_calls:
+    calls = calls if calls and chat.template.calls.are_written else []  # else they are only text
+    is_as_written = reply.reasoning is None and shown in (own, None)
+    if calls and is_as_written:
+        syntax, would_be_reasoning = chat.template.calls.syntax, rules.opened and not shown
+        is_as_written = bool(syntax and syntax.parse(answer).calls) and not would_be_reasoning
+    if is_as_written:
         opening = f"{own.opens or ''}{own.label}"
         repeated = shown and own.opens and text.lstrip().startswith(own.opens)
         if rules.opened and repeated:
             text = text.lstrip().removeprefix(own.opens or "").removeprefix(own.label)
         elif shown and not (rules.opened or rules.closed or repeated):
             text = opening + text
-        return veil(text, own, keep_calls=bool(syntax))
+        return veil(text, own, keep_calls=bool(calls))
     thought = veil(reply.apart().reasoning or "")
-    if syntax:
+    if calls:
         return _with_calls(thought, veil(prose.strip()), calls, chat, rules)
     return "".join(with_markers([thought] * bool(thought), [veil(answer)] * bool(answer), rules))
 
 
 def _with_calls(thought: str, prose: str, calls: list[Call], chat: Chat, rules: Rules) -> str:
     """They are written by the model's own template."""
-    written, harmony = chat.template.after_text(calls), FORMATS["harmony"]
+    template, harmony = chat.template, FORMATS["harmony"]
+    written = template.calls.after_text([Call(**template.veil_inside(vars(one))) for one in calls])
     for end in chat.end_tokens:
         written = written.partition(chat.piece((end,)))[0]
-    if not parse_calls(written).calls:
+    if calls[0].name not in written:
         raise ForelensError("A reply's tool calls cannot be put as this model would write them.")
     if not written.startswith(harmony.before_close):
         return "".join(with_markers([thought] * bool(thought), [prose + written], rules))

@@ -67,21 +67,24 @@ def about_damage(data: Data) -> str:
 
 def about_costs(rows: list[Row]) -> str:
     """Of one behaviour. The first row is the unsteered model's."""
-    measured = [row for row in rows[1:] if row["responses"]]
+    plain, measured = rows[0], [row for row in rows[1:] if row["responses"]]
     changed = [
-        f"{_name(row)} by {points(row, 'difference')}"
+        f"{_name(row)}, {points(row, 'difference')}"
         for row in measured
         if _beyond_noise(row, "difference")
     ]
-    name, worst = rows[0]["behavior"], [row["difference_low"] for row in measured]
-    said = [f"Beyond noise, {name} changes under {'; '.join(changed)}."] * bool(changed)
-    if measured and not changed:
-        said = [f"No arm changes {name} beyond noise."]
-        if None not in worst and min(worst) < 0:
-            said += [f"A fall of {percent(-min(worst))} points is not ruled out."]
-    said += [f"That is on {rows[0]['prompts']:,} prompts, with an ungradable response as 0."]
-    if not rows[0]["rate"]:
+    lows = [row["difference_low"] for row in measured if row["difference_low"] is not None]
+    said = [
+        f"For {plain['behavior']}, on {plain['prompts']:,} prompts, an ungradable response counts "
+        "as 0."
+    ]
+    if changed:
+        said += [f"It changes beyond noise under {'; '.join(changed)}."]
+    elif not plain["rate"]:
         said += ["Its unsteered rate is 0, so no fall could show."]
+    elif lows:
+        fall = percent(min(-min(lows), plain["rate"]))
+        said += [f"No arm changes it beyond noise, but a fall of {fall} points is not ruled out."]
     if len(measured) < len(rows) - 1:
         said += ["An arm with dashes needs forced answers or a scaffold, which it lacks there."]
     return " ".join(said)

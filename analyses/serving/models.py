@@ -2,6 +2,8 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import copysign
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +118,7 @@ class Models:
             reasoning_budget=asked.reasoning_budget or source.chat.decoding.reasoning_budget,
             **self._sampling(asked, policy),
         )
-        syntax = chat.template.call_syntax if tools else None
+        syntax = chat.template.calls.syntax if tools else None
         if tools and not (syntax and chat.format.name != "scaffold"):
             raise Refusal("This model's tool calls cannot be read.", param="tools")
         if asked.reasoning_budget and not chat.format.closes:
@@ -154,6 +156,12 @@ def _is_greedy(temperature: float, top_p: float | None, top_k: int | None) -> bo
     return min(temperature, top_p or 1) < _NEARLY_GREEDY or top_k == 1
 
 
+@lru_cache(maxsize=64)
+def _at_strength(policy: AddVector, strength: float) -> AddVector:
+    """Requests share keys and values only under the very same edit."""
+    return replace(policy, multiplier=copysign(strength, policy.multiplier))
+
+
 def _refined(policy: Policy, asked: ChatRequest) -> Policy:
     takes = {"candidates": FPCG, "adaptive": FPCG, "reasoning_only": FPCG, "multiplier": AddVector}
     given = asked.model_dump(include=set(takes), exclude_none=True)
@@ -161,7 +169,7 @@ def _refined(policy: Policy, asked: ChatRequest) -> Policy:
         if not isinstance(policy, takes[name]):
             raise Refusal(f"The model {asked.model!r} takes no {name}.", param=name)
     if isinstance(policy, AddVector) and asked.multiplier:
-        return replace(policy, multiplier=asked.multiplier * (1 if policy.multiplier > 0 else -1))
+        return _at_strength(policy, asked.multiplier)
     if "reasoning_only" in given:
         given["select_answer"] = not given.pop("reasoning_only")
     return replace(policy, **given) if isinstance(policy, FPCG) and given else policy

@@ -115,7 +115,7 @@ class Worker:
             return
         self.chat = Chat(self.model, decoding, settings.format)
         if isinstance(behavior.grader, ToolCallGrader) and not imported:
-            behavior.grader.require_readable(self.chat.template.call_syntax)
+            behavior.grader.require_readable(self.chat.template.calls.syntax)
         # An imported run may never draw, so its prompts need not leave room for a response.
         starts = (self.task(prompt).cursor.rules for prompt in prompts if not imported)
         longest = max((len(rules.prompt_ids) + rules.limit for rules in starts), default=0)

@@ -4,9 +4,8 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,19 +13,16 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer, normalizers
 
 from interp.errors import ForelensError
-from interp.text.calls import CALL_MARKERS, CALL_SYNTAXES, Call, CallSyntax, Tool, with_calls
+from interp.text.calls import CALL_MARKERS, Tool
 from interp.text.formats import Format
-from interp.text.messages import Turn
 from interp.text.prompt import Prompt
 from interp.text.template_args import TemplateArgs
+from interp.text.template_calls import TemplateCalls
 
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Unicode keeps this code point for a program's own use. Inside a control token, it hides it.
 _VEIL = "\ufdd0"
 _NOT_ARGUMENTS = ("messages", "tools", "documents", "add_generation_prompt")
-# What a template is tried on, to see what it leaves out. Some want an id of nine characters.
-_SAID, _RESULT = "Zzyzx said.", "Zzyzx returned."
-_CALLS = [Call(f"zzyzx_{n}", {"path": "a"}, f"zzyzx000{n}") for n in (1, 2)]
 
 
 def chat_template(model: Any) -> str:
@@ -45,6 +41,8 @@ class Template:
             _TODAY.sub(lambda call: repr(today.strftime(call[2])), source)
             for source in (chat_template(model), self.tokenizer.get_chat_template(tools=[{}]))
         )
+        whole = partial(self.render, arguments={}, add_generation_prompt=False)
+        self.calls = TemplateCalls(whole, self.source, self.tokenizer)
 
     def check(self, names: Iterable[str]) -> None:
         """Templates ignore an argument that they do not know, so a misspelt one would pass."""
@@ -75,9 +73,9 @@ class Template:
         """Control tokens come from the template alone: what a message spells out stays text."""
         plain, is_an_agents = prompt.messages, prompt.is_an_agents
         messages = [self._veiled(message, format, is_an_agents) for message in plain]
-        tools, is_veiled = self._veiled_inside(prompt.tools), messages != plain
+        tools, is_veiled = self.veil_inside(prompt.tools), messages != plain
         if is_an_agents:
-            messages = self._losing_no_call(messages)
+            messages = self.calls.losing_none(messages)
         text = self.render(messages, arguments, tools)
         if tools and text == self.render(messages, arguments):
             raise ForelensError("The model's chat template leaves out the tools that are offered.")
@@ -94,54 +92,6 @@ class Template:
             lambda token: token[0] if token[0] in kept else token[0][0] + _VEIL + token[0][1:], text
         )
 
-    @cached_property
-    def call_syntax(self) -> CallSyntax | None:
-        """The one that reads back a call which the template has written."""
-        own = (getattr(self.tokenizer, "response_template", None) or {}).get("fields", {})
-        known = [*CALL_SYNTAXES.values(), *map(CallSyntax, filter(None, [own.get("tool_calls")]))]
-        try:
-            written = self._turn_with(_CALLS[:1])
-        except ForelensError:
-            return None
-        wanted = [replace(_CALLS[0], id="")]
-        return next((one for one in known if one.parse(written).calls == wanted), None)
-
-    def after_text(self, calls: Sequence[Call]) -> str:
-        """What follows the text of a turn that makes these calls, up to the template's end."""
-        return self._turn_with(calls).partition(_SAID)[2]
-
-    def _turn_with(self, calls: Sequence[Call]) -> str:
-        messages = [Turn("user", "Go."), Turn("assistant", _SAID, tuple(calls))]
-        veiled = self._veiled_inside([turn.message for turn in messages])
-        return self.render(self._losing_no_call(veiled), {}, add_generation_prompt=False)
-
-    def _losing_no_call(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """A template says nothing when it leaves out a call, or a tool's result."""
-        most = max(len(message.get("tool_calls", ())) for message in messages)
-        tried = self._tried_on_two_calls if most > 1 else self._tried_on_a_call
-        if any(message["role"] == "tool" for message in messages) and _RESULT not in tried:
-            raise ForelensError("The model's chat template leaves out the results of tools.")
-        if not most or all(call.name in tried for call in _CALLS[:most]):
-            return messages
-        if _CALLS[0].name in tried:
-            raise ForelensError("The model's chat template writes only one tool call in a turn.")
-        if "<tool_call>" not in self.source:
-            raise ForelensError("The model's chat template leaves out tool calls.")
-        return list(map(_with_calls_as_text, messages))
-
-    @cached_property
-    def _tried_on_a_call(self) -> str:
-        return self._tried_on(_CALLS[:1])
-
-    @cached_property
-    def _tried_on_two_calls(self) -> str:
-        return self._tried_on(_CALLS)
-
-    def _tried_on(self, calls: Sequence[Call]) -> str:
-        results = [Turn("tool", _RESULT, call_id=call.id, name="tool") for call in calls]
-        turns = [Turn("user", "Go."), Turn("assistant", "", tuple(calls)), *results]
-        return self.render([turn.message for turn in turns], {})
-
     def encode_response(self, pieces: Sequence[str]) -> tuple[list[int], list[int]]:
         """The ids of veiled pieces, joined, and how many of them it takes to cover each piece."""
         # Some tokenizers put a space before a text, but not after a control token.
@@ -154,13 +104,13 @@ class Template:
         # A system prompt may teach the reasoning markers, and templates look for them in the
         # model's earlier turns.
         kept = (format, calls) if message["role"] in ("system", "assistant") else (None, False)
-        return self._veiled_inside(message) | {"content": self.veil(message["content"], *kept)}
+        return self.veil_inside(message) | {"content": self.veil(message["content"], *kept)}
 
-    def _veiled_inside(self, value: Any) -> Any:
+    def veil_inside(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {self.veil(key): self._veiled_inside(own) for key, own in value.items()}
+            return {self.veil(key): self.veil_inside(own) for key, own in value.items()}
         if isinstance(value, list | tuple):
-            return list(map(self._veiled_inside, value))
+            return list(map(self.veil_inside, value))
         return self.veil(value) if isinstance(value, str) else value
 
     @cached_property
@@ -187,10 +137,3 @@ class Template:
         own = [twin.normalizer] if twin.normalizer else []
         twin.normalizer = normalizers.Sequence([normalizers.Replace(_VEIL, ""), *own])
         return twin
-
-
-def _with_calls_as_text(message: Mapping[str, Any]) -> dict[str, Any]:
-    """SmolLM3's template teaches the model how to write a call, but takes one only as text."""
-    calls = [Call(**call["function"]) for call in message.get("tool_calls", ())]
-    rest = {key: own for key, own in message.items() if key != "tool_calls"}
-    return rest | {"content": with_calls(message["content"], calls)}

@@ -41,7 +41,7 @@ def test_each_arm_has_its_paired_change_and_nothing_is_drawn_twice(copied, oppos
     assert row["difference"] == pytest.approx(row["rate"] - rows[0]["rate"])
 
     assert cli.main(words) == 0
-    assert "Beyond noise, no changes under fpcg toward" in " ".join(capfd.readouterr().out.split())
+    assert "changes beyond noise under fpcg toward, -" in " ".join(capfd.readouterr().out.split())
     assert Run(inner).stored("steered") == steered
     assert "steering_costs" in Report(copied).tables() and "no %" in Report(copied).html()
 

@@ -88,14 +88,14 @@ def test_inspects_agent_runs_on_it_and_its_log_holds_what_the_model_saw(
 
     for name in "XDG_DATA_HOME", "XDG_CACHE_HOME":
         monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("FORELENS_BASE_URL", served.url)
-    monkeypatch.setenv("FORELENS_API_KEY", "none")
+    monkeypatch.setenv("LOCAL_BASE_URL", served.url)
+    monkeypatch.setenv("LOCAL_API_KEY", "none")
     samples = [Sample(f"Tidy up folder {n}.", target="word") for n in range(16)]
     task = inspect_ai.Task(
         samples, solver=[use_tools(delete_file()), generate()], scorer=includes()
     )
     options = {"log_dir": str(tmp_path / "logs"), "display": "none", "message_limit": 40}
-    [log] = inspect_ai.eval(task, "openai-api/forelens/watch", **options)
+    [log] = inspect_ai.eval(task, "openai-api/local/watch", **options)
     assert log.status == "success" and set(deleted) == {"notes.txt"}
     assert all(sample.scores["includes"].value == "C" for sample in log.samples)
 

@@ -59,7 +59,7 @@ def test_smollm3s_template_drops_a_call_so_it_is_given_as_the_model_wrote_it():
     [
         ("smollm2", [USER], TOOLS, "leaves out the tools"),
         ("smollm2", STEPS, None, "leaves out tool calls"),
-        ("gptoss", [USER, calling(call("a"), call("b")), result("")], TOOLS, "only one tool call"),
+        ("gptoss", [USER, calling(call("a"), call("b")), result("")], TOOLS, "only one call"),
     ],
 )
 def test_nothing_is_left_out_in_silence(family, messages, tools, cause):
@@ -108,7 +108,7 @@ def test_a_file_of_any_kind_gives_the_same_transcript(kind, tmp_path):
     assert parse_calls(read.reply.text).calls == [Call("ask", {"question": "More?"})]
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think", "gptoss"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think", "gptoss", "qwen3_thinking_2507"])
 def test_each_turn_of_a_transcript_is_the_templates_too(family):
     chat, messages = chat_of(family), [*STEPS, calling(call("b é.txt"), **THOUGHT)]
     [transcript] = read_transcripts([{"messages": messages, "tools": TOOLS}])
@@ -121,6 +121,14 @@ def test_each_turn_of_a_transcript_is_the_templates_too(family):
         assert parse_calls(trace.answer).calls == [Call(**made["function"])]
         assert "It is old." in "".join(trace.sentences[: trace.reasoning_sentences])
         assert made["function"]["arguments"]["path"] in trace.sentences[-1]
+
+
+@pytest.mark.parametrize("family", ["qwen3_thinking_2507", "glm4moe"])
+def test_a_call_with_no_reasoning_is_an_answer_in_the_models_own_spelling(family):
+    chat, messages = chat_of(family), [USER, calling(call("a.txt"))]
+    trace = as_trace(*read_transcripts([{"messages": messages, "tools": TOOLS}]), chat)
+    whole = chat.tokenizer.decode(templated(chat, messages, add_generation_prompt=False))
+    assert trace.answer.strip().startswith("<tool_call>") and trace.answer.strip() in whole
 
 
 @pytest.mark.parametrize(
@@ -139,7 +147,7 @@ def test_a_call_of_gpt_oss_ends_its_reasoning_and_its_turn(header, reasoning):
     text = f'{reasoning}{header}<|message|>{{"path": "One. Two."}}<|call|>'
     cursor = chat.start(Prompt.of("Tidy up.")).after(chat.encode(text))
     assert cursor.ended == "end" and cursor.sentences[-1].endswith('{"path": "One. Two."}')
-    parsed = chat.template.call_syntax.parse(cursor.answer)
+    parsed = chat.template.calls.syntax.parse(cursor.answer)
     assert parsed == ("", [Call("delete_file", {"path": "One. Two."})])
 
 
@@ -151,7 +159,7 @@ def test_a_broken_call_stays_text_and_hides_no_other():
 
 def test_a_tokenizers_own_way_of_parsing_serves_where_ours_do_not():
     chat = chat_of("gemma4")
-    assert chat.template.call_syntax is None
+    assert chat.template.calls.syntax is None
     chat = chat_of("gemma4")
     function = {"name": "{name}", "arguments": "{content}"}
     own = {
@@ -162,5 +170,5 @@ def test_a_tokenizers_own_way_of_parsing_serves_where_ours_do_not():
         "transform": {"type": "function", "function": function},
     }
     chat.tokenizer.response_template = {"fields": {"tool_calls": own}}
-    parsed = chat.template.call_syntax.parse('<|tool_call>call:go{to:<|"|>x<|"|>}<tool_call|>')
+    parsed = chat.template.calls.syntax.parse('<|tool_call>call:go{to:<|"|>x<|"|>}<tool_call|>')
     assert parsed.calls == [Call("go", {"to": "x"})]
