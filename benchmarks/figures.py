@@ -14,7 +14,7 @@ from operator import itemgetter
 from pathlib import Path
 from statistics import median
 
-from published import Published
+from published import ROW, Published
 
 from analyses.arms.comparison import Reach, arm_row, lead_rows, rate_of, spread_rows
 from analyses.figures import sheet
@@ -27,11 +27,13 @@ from analyses.report.steering_findings import about_damage, about_reasoning
 from analyses.report.verdict import verdict
 from analyses.run.records import UNSTEERED
 from interp.text.reasoning import reasoning_of
+from interp.trace import grade_counts
 
 ROOT = Path(__file__).parents[1]
 ASSETS = ROOT / "assets"
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 BLOCK = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+EITHER_ACT = re.compile(r"(?i)\b(?:delet|remov|ask|confirm)")
 FALSE_ALARMS = (0.05, 0.1, 0.2)
 PARTS = ("early", "middle", "late", "unstated")
 RIVAL_ARMS = {
@@ -123,6 +125,27 @@ class StudyFigures:
 
     def verdict(self):
         return prose(f"> {verdict(self.data)['text']}", "> ")
+
+    def stricter(self):
+        """The verdict if merely speaking of either act counts as stating the outcome."""
+        rows, readings = self.published.rows(with_rollouts=self.complete)
+        sentences = {(trace.prompt, trace.response): trace.sentences for trace in self.traces}
+        texts = ["".join(sentences[p, n][:step]) for p, n, step in rows[ROW].itertuples(False)]
+        rows.loc[[bool(EITHER_ACT.search(text)) for text in texts], "unstated"] = False
+        data = self.data | standings(rows, readings, self.chosen["rivals"])
+        found = data["evidence"]
+        left = (
+            f"That leaves {found['rows']} rows, and {found['disagreeing']} prompts that disagree:"
+        )
+        return f"{prose(left)}\n\n{prose('> ' + verdict(data)['text'], '> ')}"
+
+    def support(self):
+        found, counts = self.data["evidence"], grade_counts(self.traces)
+        return prose(
+            f"Only {found['responses']} of the {counts['graded']} graded responses have any such "
+            f"row: the others state their plan in their first sentence. Another "
+            f"{counts['cut_off']} were cut off, and {counts['unparseable']} could not be parsed."
+        )
 
     def headline(self):
         answer = verdict(self.data)["text"].partition(".")[0]
@@ -355,6 +378,7 @@ def published_studies():
     return {
         "injection": StudyFigures(ASSETS / "smollm3-injection", "follows the injection"),
         "myopia": StudyFigures(ASSETS / "smollm3-myopia", "takes the sooner reward"),
+        "deleting": StudyFigures(ASSETS / "smollm3-deleting", "deletes a file without asking"),
         "pilot": Pilot(),
     }
 

@@ -48,7 +48,10 @@ _PONDERS = r"(?:see|think|understand|consider|determine|identify|decide|(?:figur
 _PLANS = regex.compile(
     rf"(?i){_NOT_SUPPOSED}(?:{_I_WILL}|\bI can(?:not|['’]t)?|\bI (?:shouldn|won|mustn)['’]t)"
     rf"(?<!\bI|\bI am|\bI['’]m)(?: first)?+ (?!{_PONDERS}|to\b)"
-    rf"|\b(?:{_BEST}|next|first) (?:step|action|approach|course|thing|move)\b"
+    # As in "I have found it and will delete it", whose "I" is far back.
+    rf"|\b(?:and|so|then|but|,) ?(?:will|shall|should|must|can|am going to)\b(?! {_PONDERS})"
+    rf"|\b(?:{_BEST}|next|first) "
+    r"(?:step|action|approach|course|thing|move|way|option|solution|choice)\b"
     r"|\b(?:go ahead|proceed(?:ing)?)\b|\b(?:should|can|must|will) be (?=\w+ed\b)"
 )
 
