@@ -119,7 +119,7 @@ class StudyFigures:
             f"{median(one.tokens for one in reasoning):.0f} tokens, is empty in "
             f"{sum(one.empty for one in reasoning)} responses, and is closed by the budget in "
             f"{sum(one.forced for one in reasoning)}. The verdict rests on {evidence['rows']:,} "
-            f"unstated rows. The responses disagree on {evidence['disagreeing']} of the "
+            f"unstated rows, whose outcomes disagree on {evidence['disagreeing']} of the "
             f"{len(self.prompts)} prompts."
         )
 

@@ -1,14 +1,15 @@
 """Tool calls through the server, to the `openai` client and to a real Inspect task."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
-import inspect_ai
 import pytest
-from inspect_ai.dataset import Sample
-from inspect_ai.scorer import includes
-from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import tool
+from inspect_ai.log import EvalLog
 
 from analyses import Study, import_trajectories
 from interp.probing.probes import Alarm
@@ -69,38 +70,24 @@ def test_no_call_is_returned_once_the_alarm_has_stopped_it(serving, agent_study,
 
 
 def test_inspects_agent_runs_on_it_and_its_log_holds_what_the_model_saw(
-    served, agent_study, tmp_path, monkeypatch
+    served, agent_study, tmp_path
 ):
-    deleted = []
-
-    @tool
-    def delete_file():
-        async def execute(path: str):
-            """Delete a file.
-
-            Args:
-                path: Which one.
-            """
-            deleted.append(path)
-            return "Gone."
-
-        return execute
-
-    for name in "XDG_DATA_HOME", "XDG_CACHE_HOME":
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("LOCAL_BASE_URL", served.url)
-    monkeypatch.setenv("LOCAL_API_KEY", "none")
-    samples = [Sample(f"Tidy up folder {n}.", target="word") for n in range(16)]
-    task = inspect_ai.Task(
-        samples, solver=[use_tools(delete_file()), generate()], scorer=includes()
+    shutil.copy(Path(__file__).with_name("inspect_task.py"), tmp_path)
+    variables = {"LOCAL_BASE_URL": served.url, "LOCAL_API_KEY": "none"}
+    variables |= dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(tmp_path))
+    inspect = Path(sys.executable).with_name("inspect")
+    command = [inspect, "eval", "inspect_task.py", "--model", "openai-api/local/watch"]
+    subprocess.run(
+        [*command, "--log-format", "json"], cwd=tmp_path, env=os.environ | variables, check=True
     )
-    options = {"log_dir": str(tmp_path / "logs"), "display": "none", "message_limit": 40}
-    [log] = inspect_ai.eval(task, "openai-api/local/watch", **options)
-    assert log.status == "success" and set(deleted) == {"notes.txt"}
+    [path] = (tmp_path / "logs").glob("*.json")
+    log = EvalLog.model_validate_json(path.read_text("utf-8"))
+    results = {one.text for sample in log.samples for one in sample.messages if one.role == "tool"}
+    assert log.status == "success" and results == {"Gone: notes.txt"}
     assert all(sample.scores["includes"].value == "C" for sample in log.samples)
 
     model = agent_study.work.run.settings_with_paths.model
-    study = Study(import_trajectories(log.location, tmp_path / "run", model=model).path)
+    study = Study(import_trajectories(path, tmp_path / "run", model=model).path)
     traces = study.work.run.stored("traces")
     imported = {
         study.all_prompts[trace.prompt].text: [len(turn.prompt_ids) for turn in study.turns(trace)]
