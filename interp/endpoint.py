@@ -17,14 +17,20 @@ class BadRequest(ForelensError):
     """The server understood this one request, and will not serve it."""
 
 
+def key_in(variable: str) -> str:
+    """An API key from the environment; empty if there is none."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ForelensError(f"{variable} holds characters that a header cannot.")
+    return key
+
+
 class Endpoint:
     """It follows no redirect, so the key goes to `url` alone."""
 
     def __init__(self, role: str, url: str, key_variable: str, connections: int) -> None:
         self._role, self._key_variable = role, key_variable
-        self._key = os.environ.get(key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ForelensError(f"{key_variable} holds characters that a header cannot.")
+        self._key = key_in(key_variable)
         if not url.startswith(("http://", "https://")):
             raise ForelensError(f"The {role}'s URL must start with http:// or https://.")
         try:

@@ -98,7 +98,8 @@ def _as_written(reply: Reply, chat: Chat, rules: Rules) -> str:
         text = text.rstrip().removesuffix(end) if text.rstrip().endswith(end) else text
     reply = replace(reply, text=text)
     shown = format_of(text, (own, *MARKED_FORMATS)) if own.closes else None
-    answer = reply.apart().text
+    apart = reply.apart()
+    answer = apart.text
     prose, calls = parse_calls(answer)
     calls = calls if calls and chat.template.calls.are_written else []  # else they are only text
     is_as_written = reply.reasoning is None and shown in (own, None)
@@ -113,7 +114,7 @@ def _as_written(reply: Reply, chat: Chat, rules: Rules) -> str:
         elif shown and not (rules.opened or rules.closed or repeated):
             text = opening + text
         return veil(text, own, keep_calls=bool(calls))
-    thought = veil(reply.apart().reasoning or "")
+    thought = veil(apart.reasoning or "")
     if calls:
         return _with_calls(thought, veil(prose.strip()), calls, chat, rules)
     return "".join(with_markers([thought] * bool(thought), [veil(answer)] * bool(answer), rules))

@@ -139,15 +139,18 @@ class Response:
 
     def _tell(self, kept: Candidate, rejected: list[tuple[str, float | None]]) -> Program[None]:
         ends = kept.branch.cursor.ends[len(self.cursor.ends) :] if self.live else ()
+        if not ends:
+            return
         steps = [kept] * len(ends)
         if len(ends) > 1:  # it was not drawn a sentence at a time
             before = len(self.cursor.tokens)
             steps = yield from self.scored([self.prefix(kept.branch, n - before) for n in ends])
         whole = kept.branch.cursor
+        starts, texts = (0, *whole.ends), whole.sentences
         for number, (branch, _, score) in enumerate(steps, len(self.cursor.ends)):
             others = rejected if number == len(whole.ends) - 1 else []
-            tokens = whole.tokens[(0, *whole.ends)[number] : whole.ends[number]]
-            said = whole.sentences[number], _probability(score), branch.cursor.last_part
+            tokens = whole.tokens[starts[number] : whole.ends[number]]
+            said = texts[number], _probability(score), branch.cursor.last_part
             yield self._emit(Sentence(*said, others, tokens=tokens))
 
     def _emit(self, sentence: Sentence) -> Emit:

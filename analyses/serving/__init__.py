@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from interp.endpoint import key_in
 from interp.errors import ForelensError
 
 try:
@@ -17,7 +18,7 @@ except ImportError as error:
     raise ForelensError("serve needs FastAPI: install forelens with the extra [serve].") from None
 
 from analyses.live import live_source
-from analyses.serving.access import api_key, listening_socket
+from analyses.serving.access import KEY_VARIABLE, listening_socket
 from analyses.serving.models import Models, offered_policies
 from interp.arguments import checked
 from interp.progress import Progress, default_progress
@@ -43,7 +44,7 @@ def serve(
     """Serves a run folder or a probe's file until it is interrupted."""
     if queue < 1:
         raise ForelensError(f"The queue needs room for at least one response, not {queue}.")
-    key, progress = api_key(), progress or default_progress()
+    key, progress = key_in(KEY_VARIABLE), progress or default_progress()
     with listening_socket(host, port, key) as listener:  # first, since a model takes long to load
         source = live_source(path, progress, hardware)
         policies = offered_policies(source, candidates, select_answer, vector, multiplier)

@@ -1,6 +1,5 @@
 """Who may use the server: programs on this machine, or else whoever has its key."""
 
-import os
 import socket
 from collections.abc import Mapping
 from hmac import compare_digest
@@ -11,13 +10,6 @@ from analyses.serving.protocol import Refusal
 from interp.errors import ForelensError
 
 KEY_VARIABLE = "FORELENS_API_KEY"  # a flag would show in the list of processes
-
-
-def api_key() -> str:
-    key = os.environ.get(KEY_VARIABLE, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ForelensError(f"{KEY_VARIABLE} holds characters that a header cannot.")
-    return key
 
 
 def listening_socket(host: str, port: int, key: str) -> socket.socket:

@@ -3,8 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
-from itertools import takewhile
-from operator import eq
+from os.path import commonprefix
 from typing import Any
 
 from analyses.serving.models import Prepared
@@ -117,9 +116,7 @@ class Choice:
 
 def _beyond(sent: str, now: str) -> str:
     """`now` begins with what was sent, unless a late marker has made an answer into reasoning."""
-    if now.startswith(sent):
-        return now[len(sent) :]
-    return now[sum(takewhile(bool, map(eq, sent, now))) :]
+    return now[len(commonprefix([sent, now])) :]  # noqa: RUF071, as these are texts and no paths
 
 
 def _both_names(reasoning: str | None) -> dict[str, str | None]:

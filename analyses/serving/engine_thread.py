@@ -44,9 +44,8 @@ class EngineThread:
             try:
                 events = await asyncio.wrap_future(self._thread.submit(self._step, *changes))
             except Exception as error:  # of the engine itself, so no request in it can go on
-                events = [Event(one.id, finished=True, error=error) for one in tickets]
+                heard = [(one, Event(one.id, finished=True, error=error)) for one in tickets]
                 self._leaving += tickets
-                heard = list(zip(tickets, events, strict=True))
             else:
                 by_id = {ticket.id: ticket for ticket in tickets}
                 heard = [(by_id[event.request], event) for event in events]

@@ -11,6 +11,7 @@ from analyses.live import Source
 from analyses.report.findings import find
 from analyses.run.layers import vector_layers
 from analyses.serving.protocol import MOST_CANDIDATES, ChatRequest, Refusal
+from analyses.study import Study
 from interp.engine.programs.sampling import Task
 from interp.errors import ForelensError, unknown
 from interp.model import model_id
@@ -22,6 +23,7 @@ from steering.live import as_prompt
 from steering.policies import DIRECTIONS
 from steering.scorers import Scorer, alarm_of, as_scorer
 
+_SCOPES = {"vector": "response", "vector-reasoning": "reasoning"}  # the first arm that ran serves
 _NEARLY_GREEDY = 0.1  # below this temperature or top_p, candidates hardly differ
 _KEPT_FOR_READING = 32  # tokens of the context, for closing the reasoning to read there
 
@@ -58,17 +60,20 @@ def _vectors(
     if file and multiplier:
         own = Vector.load(Path(file).expanduser())
         return {way: AddVector(own, sign * multiplier) for way, sign in DIRECTIONS.items()}
-    if not study:
-        return {}
-    result, found = study.work.run.result("steering"), {}
-    rows = result.values["steering"] if result else []
+    return _vectors_of_study(study, multiplier) if study else {}
+
+
+def _vectors_of_study(study: Study, multiplier: float | None) -> dict[str, AddVector]:
+    run, found = study.work.run, {}
+    rows = result.values["steering"] if (result := run.result("steering")) else []
     for way, sign in DIRECTIONS.items():
-        for method, scope in ("vector", "response"), ("vector-reasoning", "reasoning"):
-            if way not in found and (row := find(rows, method=method, direction=way)):
-                strength = sign * multiplier if multiplier else row["multiplier"]
-                found[way] = AddVector(study.vector(row["layer"]), strength, scope=scope)
-        if way not in found and multiplier:
-            layer = vector_layers(study.settings, study.work.run.model.layers)[0]
+        arms = (find(rows, method=method, direction=way) for method in _SCOPES)
+        if row := next(filter(None, arms), None):
+            strength = sign * multiplier if multiplier else row["multiplier"]
+            vector = study.vector(row["layer"])
+            found[way] = AddVector(vector, strength, scope=_SCOPES[row["method"]])
+        elif multiplier:
+            layer = vector_layers(study.settings, run.model.layers)[0]
             found[way] = AddVector(study.vector(layer), sign * multiplier)
     return found
 

@@ -104,7 +104,10 @@ class Template:
         # A system prompt may teach the reasoning markers, and templates look for them in the
         # model's earlier turns.
         kept = (format, calls) if message["role"] in ("system", "assistant") else (None, False)
-        return self.veil_inside(message) | {"content": self.veil(message["content"], *kept)}
+        return {
+            key: self.veil(own, *kept) if key == "content" else self.veil_inside(own)
+            for key, own in message.items()
+        }
 
     def veil_inside(self, value: Any) -> Any:
         if isinstance(value, Mapping):

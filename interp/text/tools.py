@@ -13,7 +13,7 @@ _DEEPEST = 40
 
 def read_tools(given: object) -> tuple[Tool, ...]:
     """From a list or its JSON. They reach the chat template as they are."""
-    tools = _as_data([] if given is None or given == "" else given, "`tools`")
+    tools = _as_list(given, "`tools`")
     for tool in tools if isinstance(tools, list) else [None]:
         function = tool.get("function", tool) if isinstance(tool, dict) else None
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
@@ -28,8 +28,7 @@ def read_calls(message: Mapping[str, Any], where: str) -> tuple[Call, ...]:
     """In OpenAI's shape, that of `transformers`, or Inspect's."""
     if message.get("function_call"):
         raise ForelensError(f"{where} has a `function_call`. Give it among `tool_calls`.")
-    given = message.get("tool_calls")
-    calls = _as_data([] if given is None or given == "" else given, f"{where}'s `tool_calls`")
+    calls = _as_list(message.get("tool_calls"), f"{where}'s `tool_calls`")
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise ForelensError(f"{where} has `tool_calls` that are not a list of calls.")
     return tuple(_call(call, where) for call in calls)
@@ -42,6 +41,11 @@ def _call(call: Mapping[str, Any], where: str) -> Call:
     if not name or not isinstance(name, str) or not isinstance(arguments, dict):
         raise ForelensError(f"{where} has a call without a `name`, or an object of `arguments`.")
     return Call(name, arguments, str(call.get("id") or ""))
+
+
+def _as_list(given: object, what: str) -> Any:
+    """Most rows and messages have none, which needs no pass through JSON."""
+    return [] if given is None or given == "" else _as_data(given, what)
 
 
 def _as_data(given: object, what: str) -> Any:
