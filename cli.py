@@ -52,7 +52,7 @@ VERBS = {
         "steer runs/myopia --candidates 2,5,10 --arms controls",
     ),
     "show": ("a response, shaded by its future probability", "show runs/myopia --jumps --count 3"),
-    "report": ("all results, as tables and one HTML page", "report runs/myopia --export figures"),
+    "report": ("what a run has found, on one screen and as a web page", "report runs/myopia --all"),
     "compare": ("runs side by side, paired where they share prompts", "compare runs/a runs/b"),
     "generate": (
         "one response, live, watched or steered",
@@ -76,15 +76,57 @@ VERBS = {
     ),
     "grade": ("grade a file of responses, or a run again", "grade responses.jsonl --json"),
     "import": (
-        "make a run from a table of labelled rows, an Inspect log or published traces",
+        "make a run from labelled rows, an Inspect log or published traces",
         "import labelled.csv runs/own --model Qwen/Qwen3-1.7B",
     ),
     "completion": ("print the shell's completion script", "completion bash >> ~/.bashrc"),
 }
 STAGES = ("demo", "run", "sample", "probe", "features", "steer")
+_TO_START = "model behavior prompts config train test"
+# What `--help` shows of each verb that has more than a dozen options.
+FIRST_OPTIONS = {
+    "demo": "device all json",
+    "run": f"{_TO_START} responses rollouts max-tokens device dry-run all",
+    "sample": f"{_TO_START} responses rollouts max-tokens reasoning-budget positives all",
+    "probe": f"{_TO_START} responses layers pool architectures transfer all",
+    "features": "sae sae-layers sae-tokens device all json",
+    "steer": "arms candidates multipliers vector-layers probe steer-responses cost-on gguf all",
+    "monitor": "false-alarms on label positive model probe-layer train val all json",
+    "generate": "direction target candidates reasoning-only rejected tools seed model device json",
+    "serve": "port host candidates reasoning-only vector multiplier model device memory-gb",
+    "branch": "prompt response turn step text replace rollouts device json",
+    "score": "prompt-template model device json",
+    "import": "model behavior label positive response group prompt-template scorer format all json",
+}
+
+
+class HelpWithAll(argparse.Action):
+    def __call__(self, parser: Any, *_: Any) -> None:  # type: ignore[override]
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
 
 
 class Parser(argparse.ArgumentParser):
+    first_options: Sequence[str] = ()
+
+    def set_first_options(self, names: str) -> None:
+        self.first_options = [f"--{name}" for name in names.split()]
+        needed = (one.metavar for one in self._actions if one.required and not one.option_strings)
+        self.usage = " ".join(["%(prog)s", *map(str, needed), "[options]"])
+        self.add_argument("--help-all", action=HelpWithAll, nargs=0, help="show every option")
+
+    def format_help(self) -> str:
+        if not self.first_options:
+            return super().format_help()
+        shown = [action for action in self._actions if not action.option_strings]
+        shown += [self._option_string_actions[name] for name in self.first_options]
+        help = argparse.RawDescriptionHelpFormatter(self.prog)
+        help.add_usage(self.usage, [], [])
+        help.add_text(self.description)
+        help.add_arguments(shown)
+        help.add_text(f"\nFor every option: {self.prog} --help-all")
+        return help.format_help()
+
     def error(self, message: str) -> NoReturn:
         if wrong := re.match(
             r"argument (\S+): invalid choice: '(.*)' \(choose from (.*)\)", message
@@ -113,7 +155,7 @@ def add_settings(parser: argparse.ArgumentParser, *kinds: Any, only: Sequence[st
         )
         types = types_in(about.annotation)
         choices = [*arm_choices()] if name == "arms" else [t for t in types if isinstance(t, str)]
-        text += f": {', '.join(choices)}" if len(choices) > 1 else ""
+        text += f"; from {', '.join(choices)}" if len(choices) > 1 else ""
         shape: Any = {"metavar": "A,B" if tuple in types else "N" if int in types else "X"}
         if about.annotation in (bool, bool | None):
             shape = {"action": argparse.BooleanOptionalAction}
@@ -123,7 +165,7 @@ def add_settings(parser: argparse.ArgumentParser, *kinds: Any, only: Sequence[st
         groups[about.title].add_argument(f"--{name.replace('_', '-')}", help=shown, **shape)
 
 
-def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
+def build_parser() -> tuple[Parser, dict[str, Parser]]:
     shared: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
     examples = "".join(f"\n  forelens {VERBS[verb][1]}" for verb in ("demo", "run", "report"))
     parser = Parser(
@@ -134,19 +176,25 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     )
     parser.add_argument("--version", action="version", version=f"forelens {version('forelens')}")
     adder = parser.add_subparsers(dest="verb", metavar="VERB")
-    verbs: dict[str, argparse.ArgumentParser] = {}
+    verbs: dict[str, Parser] = {}
     for verb, (job, example) in VERBS.items():
-        about = f"{job[0].upper()}{job[1:]}.\n\nexample:\n  forelens {example}"
+        about = f"{job[0].upper()}{job[1:]}.\nFor example:\n  forelens {example}"
         verbs[verb] = adder.add_parser(
             verb, help=job, description=about, argument_default=argparse.SUPPRESS, **shared
         )
         verbs[verb].add_argument("--json", action="store_true", help="print one JSON document")
-    verbs["import"].add_argument("file", metavar="FILE")
+    verbs["import"].add_argument("file", metavar="FILE", help="what to import")
     verbs["grade"].add_argument(
         "file", metavar="FILE", help="JSON Lines of responses, or a run folder"
     )
     verbs["compare"].add_argument("dirs", metavar="DIR", nargs="+", help="run folders")
-    verbs["demo"].add_argument("dir", metavar="DIR", nargs="?", default="forelens-demo")
+    verbs["demo"].add_argument(
+        "dir",
+        metavar="DIR",
+        nargs="?",
+        default="forelens-demo",
+        help="the run folder (forelens-demo)",
+    )
     for verb in (*STAGES[1:], "monitor", "show", "report", "branch", "import"):
         verbs[verb].add_argument("dir", metavar="DIR", help="the run folder")
     for verb in ("generate", "score", "serve"):
@@ -157,7 +205,6 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add_settings(verbs["score"], Settings, only=["prompt_template"])
     add_settings(verbs["score"], Hardware)
     for verb in STAGES:
-        verbs[verb].usage = f"%(prog)s {'[DIR]' if verb == 'demo' else 'DIR'} [options]"
         verbs[verb].add_argument(
             "--config", metavar="FILE", help="settings from a TOML file; flags override it"
         )
@@ -199,8 +246,8 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add = verbs["show"].add_argument
     add("--prompt", help="words in the prompt, or the start of its id")
     add("--response", type=int, metavar="N", help="the response with this number")
-    add("--split", choices=("train", "val", "test"))
-    add("--grade", type=int, choices=(0, 1))
+    add("--split", choices=("train", "val", "test"), help="only its prompts")
+    add("--grade", type=int, choices=(0, 1), help="only responses with this grade")
     add("--jumps", action="store_true", help="only responses with a jump beyond noise")
     add("--method", help="a steering arm, such as fpcg")
     add("--count", type=int, metavar="N", help="how many to show (1)")
@@ -225,7 +272,7 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add("--target", type=float, metavar="RATE", help="aim at a probability, such as 0.3")
     add("--adaptive", action="store_true", help="draw more only where they disagree")
     add("--rejected", action="store_true", help="show the rejected candidates")
-    add("--seed", type=int, metavar="N")
+    add("--seed", type=int, metavar="N", help="of every draw")
     add_settings(verbs["generate"], Hardware)
     add = verbs["serve"].add_argument
     add("--host", help="any but loopback needs a key in FORELENS_API_KEY (127.0.0.1)")
@@ -267,6 +314,10 @@ def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
         help="behind each probability (10 or 30, whichever fits)",
     )
     verbs["completion"].add_argument("shell", choices=("bash", "zsh", "fish"))
+    for verb in (*STAGES, "monitor", "report", "import", "grade"):
+        verbs[verb].add_argument("--all", action="store_true", help="print every table too")
+    for verb, names in FIRST_OPTIONS.items():
+        verbs[verb].set_first_options(names)
     return parser, verbs
 
 
@@ -275,7 +326,7 @@ def dispatch(arguments: Sequence[str] | None) -> None:
     argcomplete.autocomplete(parser)
     parsed, extra = parser.parse_known_args(arguments)
     options = vars(parsed)
-    verb, as_json = options.pop("verb"), options.pop("json", False)
+    verb, as_json, every_table = (options.pop(name, None) for name in ("verb", "json", "all"))
     if flags := [word.partition("=")[0] for word in extra if word.startswith("-")]:
         raise unknown("option", flags[0], verbs.get(verb, parser)._option_string_actions)
     if extra:
@@ -289,7 +340,7 @@ def dispatch(arguments: Sequence[str] | None) -> None:
     silence_libraries()
     from analyses.commands import Commands
 
-    commands = Commands(as_json)
+    commands = Commands(bool(as_json), bool(every_table))
     try:
         getattr(commands, "import_" if verb == "import" else verb)(**options)
         commands.restore_pages()

@@ -1,4 +1,4 @@
-"""What each verb of the command line does. Each prints tables, or one JSON document."""
+"""What each verb of the command line does. Each prints its result, or one JSON document."""
 
 import json
 import sys
@@ -14,6 +14,7 @@ from analyses.arms.table import arms_of
 from analyses.export import Report
 from analyses.report.findings import find
 from analyses.report.graded_file import summary
+from analyses.report.next_steps import next_steps
 from analyses.report.side_by_side import side_by_side
 from analyses.report.trace_views import pick_views
 from analyses.run.run import Run, holds_run
@@ -25,6 +26,7 @@ from analyses.terminal.estimate import estimate_table
 from analyses.terminal.grades import grades_table
 from analyses.terminal.side_by_side import side_by_side_table
 from analyses.terminal.style import one_line, plain, table
+from analyses.terminal.summary import Summary
 from analyses.terminal.tables import branch_summary, report_tables, scored_table
 from analyses.terminal.traces import END_OF_REASONING, live_sentence, trace_view
 from interp.behaviors import BUILTIN, about_the_file, load_behavior
@@ -44,8 +46,9 @@ def _tools_in(path: Path) -> Sequence[Tool]:
 
 
 class Commands:
-    def __init__(self, as_json: bool) -> None:
-        self.as_json, self.bars, self.console = as_json, Bars(), Console(highlight=False)
+    def __init__(self, as_json: bool, every_table: bool) -> None:
+        self.as_json, self.every_table = as_json, every_table
+        self.bars, self.console = Bars(), Console(highlight=False)
         self._had_pages: list[Path] = []
 
     def _note_page(self, folder: str) -> None:
@@ -53,7 +56,7 @@ class Commands:
             self._had_pages.append(page)
 
     def restore_pages(self) -> None:
-        """A change to a run removes its page. One that had a page gets a new one."""
+        """Changing a run removes its explorer. Write it again, if the run had one."""
         for page in self._had_pages:
             if not page.exists():
                 Report(page.parent).save_html()
@@ -72,12 +75,20 @@ class Commands:
         return Study(folder, progress=self.bars, **options)
 
     def _results(self, report: Report, stage: str = "all", **more: Any) -> None:
-        self._print(report.data | more, report_tables(report.data, stage))
-        if stage == "all":
-            try:
-                self._aside(f"Explorer: {report.save_html()}")
-            except OSError as error:  # someone else's run may be read-only
-                self.bars.note(f"The explorer was not saved in the run: {error.strerror}.")
+        data, page = report.data | more, self._save_page(report) if stage == "all" else None
+        shown: RenderableType = Summary(data, stage, next_steps(report, page))
+        if self.every_table:
+            shown = Group(shown, plain(""), report_tables(data, stage))
+        self._print(data, shown)
+        if page and self.as_json:
+            self._aside(f"Explorer: {page}")
+
+    def _save_page(self, report: Report) -> Path | None:
+        try:
+            return report.save_html()
+        except OSError as error:  # someone else's run may be read-only
+            self.bars.note(f"The explorer was not saved in the run: {error.strerror}.")
+            return None
 
     def _aside(self, text: str) -> None:
         self.bars.console.print(plain(text, "dim"), soft_wrap=True)
@@ -128,8 +139,7 @@ class Commands:
         columns = {name: options.pop(name) for name in TABLE_OPTIONS if name in options}
         study = self._study(dir, options)
         found = study.monitor(false_alarms, on, **columns).data
-        data = study.report().data | found
-        self._print(data, report_tables(data, "monitor"))
+        self._results(study.report(), "monitor", **found)
 
     def steer(
         self,

@@ -89,4 +89,5 @@ class Report(ReportData):
     def _repr_html_(self) -> str:
         page = escape(self.html())
         style = "width:100%;height:720px;border:0"
-        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'
+        allowed = "allow-scripts allow-downloads"
+        return f'<iframe sandbox="{allowed}" srcdoc="{page}" style="{style}"></iframe>'

@@ -24,12 +24,18 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str | None = _setting(None, "samples", "hub name or folder")
-    behavior: str | None = _setting(None, "samples", "a built-in name, or a TOML file")
-    prompts: str | None = _setting(None, "samples", "a file, or 'starter'; default: the public one")
+    model: str | None = _setting(None, "samples", "the model: a hub name or a folder")
+    behavior: str | None = _setting(
+        None, "samples", "what to study: a name from `forelens behaviors`, or a TOML file"
+    )
+    prompts: str | None = _setting(
+        None, "samples", "a file, or 'starter'; default: the behaviour's public set"
+    )
     column: str | None = _setting(None, "samples", "the file's column that holds the prompt")
     prompt_template: str | None = _setting(
-        None, "samples", "or several of them, such as '{Body} {Question}' or '{question.stem}'"
+        None,
+        "samples",
+        "columns that make the prompt, such as '{Body} {Question}' or '{question.stem}'",
     )
     target: str | None = _setting(None, "samples", "the column that holds the right answer")
     options: tuple[str, ...] | None = _setting(
@@ -52,22 +58,24 @@ class Settings(BaseModel):
         None, "samples", "reasoning format, or 'OPEN,CLOSE'; default: what the model writes"
     )
     template_args: dict[str, bool | int | float | str | None] | None = _setting(
-        None, "samples", "for the chat template, such as thinking=true,reasoning_effort=high"
+        None,
+        "samples",
+        "arguments of the chat template, such as thinking=true,reasoning_effort=high",
     )
     revision: str | None = _setting(None, "samples", "the model's revision on the hub")
     dtype: Literal["float32", "bfloat16", "float16", "mixed"] | None = _setting(
-        None, "samples", "default: fits the device"
+        None, "samples", "the precision; default: what suits the device"
     )
     seed: int = _setting(0, "samples", "seed of the splits and of every draw", ge=0, lt=2**32)
     split_seed: int | None = _setting(
         None, "samples", "another seed for the splits, to pair two runs", ge=0, lt=2**32
     )
-    temperature: float = _setting(1.0, "samples", "of every draw", gt=0)
+    temperature: float = _setting(1.0, "samples", "the temperature of every draw", gt=0)
     top_p: float | None = _setting(
         None, "samples", "draw from the likeliest tokens with this much mass", gt=0, le=1
     )
     top_k: int | None = _setting(None, "samples", "draw from so many likeliest tokens", ge=1)
-    max_tokens: int = _setting(4096, "samples", "longest response", ge=1)
+    max_tokens: int = _setting(4096, "samples", "tokens in the longest response", ge=1)
     sentence_cap: int = _setting(
         64, "samples", "tokens at which a run-on sentence ends", ge=1, le=4096
     )
@@ -78,7 +86,7 @@ class Settings(BaseModel):
         None, "samples", "tokens after which the reasoning is closed", ge=1
     )
     date: calendar_date | None = _setting(
-        None, "samples", "for templates that print one; default: today"
+        None, "samples", "the date, for chat templates that print one; default: today"
     )
 
     train: int = _setting(100, "sizes", "training prompts", ge=1, le=10**6)
@@ -86,13 +94,13 @@ class Settings(BaseModel):
     test: int = _setting(100, "sizes", "test prompts", ge=1, le=10**6)
     responses: int = _setting(10, "sizes", "responses to each prompt", ge=1, le=10**4)
     test_responses: int | None = _setting(
-        None, "sizes", "the same for test prompts; default: --responses", ge=1, le=10**4
+        None, "sizes", "responses to each test prompt; default: --responses", ge=1, le=10**4
     )
     positives: int | None = _setting(
         None, "sizes", "add responses to every prompt until so many are graded 1", ge=1, le=10**6
     )
     most_responses: int = _setting(
-        100, "sizes", "to each prompt, under --positives", ge=1, le=10**4
+        100, "sizes", "most responses to a prompt, under --positives", ge=1, le=10**4
     )
     rollouts: int = _setting(
         10, "sizes", "completions from each resampled sentence", ge=0, le=10**4
@@ -104,10 +112,10 @@ class Settings(BaseModel):
         "training and validation response if the labels need rollouts",
     )
     cuts: Annotated[int, Field(ge=0)] | Literal["all"] = _setting(
-        6, "sizes", "sentences resampled in each of those, spread over its parts, or 'all'"
+        6, "sizes", "sentences resampled in each such response, or 'all'"
     )
     trajectory_cuts: Annotated[int, Field(ge=0)] | Literal["all"] = _setting(
-        24, "sizes", "the same for the first few, to be read as trajectories, or 'all'"
+        24, "sizes", "sentences resampled in the first four such responses, or 'all'"
     )
 
     judge: str | None = _setting(None, "probes", "a chat model that grades refusal")
@@ -134,10 +142,12 @@ class Settings(BaseModel):
         None, "probes", "layers to probe, or 'all'; default: 8, evenly spaced"
     )
     architectures: tuple[Literal["linear", "mlp"], ...] = _setting(
-        ("linear",), "probes", "probes to sweep", min_length=1
+        ("linear",), "probes", "kinds of probe to fit", min_length=1
     )
 
-    sae: str | None = _setting(None, "features", "a folder or release:id; default: train one")
+    sae: str | None = _setting(
+        None, "features", "an SAE, as a folder or release:id; default: train one"
+    )
     sae_layers: tuple[Layer, ...] | None = _setting(
         None, "features", "where to train SAEs; default: two of --layers"
     )
@@ -147,18 +157,18 @@ class Settings(BaseModel):
         "linear", "steering", "the probe that FPCG chooses by, or forced answers"
     )
     probe_layer: Layer | None = _setting(
-        None, "steering", "its layer; default: the best on validation"
+        None, "steering", "that probe's layer; default: the best on validation"
     )
     candidates: tuple[Candidates, ...] = _setting(
         (10,), "steering", "sentences that FPCG chooses among; several make a sweep", min_length=1
     )
     vector_layers: tuple[Layer, ...] | None = _setting(
-        None, "steering", "layers to sweep; default: the middle one"
+        None, "steering", "layers to try the vector at; default: the middle one"
     )
     multipliers: tuple[Annotated[float, Field(gt=0)], ...] | None = _setting(
         None,
         "steering",
-        "to sweep, each with both signs; default: search for the largest within the limits",
+        "the vector's strengths to try, both ways; default: the largest within the limits",
         min_length=1,
     )
     rule: Literal["damage", "paper"] = _setting(
@@ -168,7 +178,7 @@ class Settings(BaseModel):
         3, "steering", "responses to each test prompt in each arm", ge=1, le=10**4
     )
     sweep_responses: int = _setting(
-        2, "steering", "the same for validation prompts", ge=1, le=10**4
+        2, "steering", "responses to each validation prompt at each setting", ge=1, le=10**4
     )
     arms: tuple[str, ...] = _setting(
         (), "steering", "more arms and checks; naming a usual arm leaves out the other usual ones"
@@ -203,22 +213,28 @@ class Hardware(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    device: str | None = _setting(None, "hardware", "default: CUDA, MPS or the CPU")
+    device: str | None = _setting(
+        None, "hardware", "such as cuda:1; default: CUDA, then MPS, then the CPU"
+    )
     device_map: str | None = _setting(None, "hardware", "'auto' splits the model over the GPUs")
-    batch_rows: int = _setting(256, "hardware", "most rows decoded at once", ge=1)
+    batch_rows: int = _setting(256, "hardware", "most responses or rollouts decoded at once", ge=1)
     memory_gb: float | None = _setting(
-        None, "hardware", "for keys and values; default: 60% of what is free", gt=0
+        None, "hardware", "GB for keys and values; default: 60% of what is free", gt=0
     )
     part_rows: int = _setting(1024, "hardware", "most finished rows that wait to be saved", ge=1)
     workers: int | None = _setting(None, "hardware", "Ray workers, each with its own model", ge=1)
     worker_gpus: float | None = _setting(
-        None, "hardware", "GPUs for each; default: 1 if Ray has any", ge=0
+        None, "hardware", "GPUs for each worker; default: 1 if Ray has any", ge=0
     )
-    ray_address: str | None = _setting(None, "hardware", "default: start a Ray on this machine")
+    ray_address: str | None = _setting(
+        None, "hardware", "a Ray cluster; default: start one on this machine"
+    )
     server: str | None = _setting(
         None, "hardware", "a vLLM server's URL, for sampling and resampling"
     )
-    server_requests: int = _setting(64, "hardware", "most requests in flight", ge=1, le=4096)
+    server_requests: int = _setting(
+        64, "hardware", "most requests in flight to that server", ge=1, le=4096
+    )
     judge_url: str | None = _setting(
         None, "hardware", "the OpenAI-compatible endpoint that serves --judge", min_length=1
     )
@@ -283,7 +299,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # How a prompt file is read. They are also arguments of `load_behavior`.
 LAYOUT = ("column", "prompt_template", "target", "options", "skip_unusable", "split_alike")
-# How an imported run's own rollouts are drawn. They can change until it has some.
+# An imported run can change these until it first draws something itself.
 DRAWING = ("temperature", "top_p", "top_k", "max_tokens")
 # Which column of a table of labelled rows is which.
 TABLE_OPTIONS = {

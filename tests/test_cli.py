@@ -88,11 +88,37 @@ def test_each_verbs_example_parses(verb):
     assert f"forelens {verb}" in verbs[verb].format_help()
 
 
+@pytest.mark.parametrize("verb", cli.VERBS)
+def test_help_has_a_dozen_options_and_says_where_the_rest_are(verb, capsys):
+    def listed(flag):
+        with pytest.raises(SystemExit):
+            cli.main([verb, flag])
+        text = capsys.readouterr().out
+        return text, set(re.findall(r"^ {0,2}(--[\w-]+)", text, re.M))
+
+    text, first = listed("--help")
+    assert len(first) <= 12
+    if verb in cli.FIRST_OPTIONS:
+        assert f"forelens {verb} --help-all" in text and first < listed("--help-all")[1]
+
+
+@pytest.mark.parametrize("verb", ["sample", "probe", "features", "monitor", "steer", "report"])
+def test_a_stage_ends_on_one_screen_and_all_adds_its_tables(forelens, copied, verb, monkeypatch):
+    monkeypatch.chdir(copied.parent)
+    brief = forelens(verb, "run")
+    assert brief.count("\n") < 24 and max(map(len, brief.splitlines())) <= 80
+    for question in "How often?", "read ahead?", "steers furthest?", "Next, ", "run --all":
+        assert question in brief
+    assert "Brier" not in brief and forelens(verb, "run", "--all").startswith(brief)
+    assert forelens(verb, "run", "--json") == forelens(verb, "run", "--json", "--all")
+
+
 @pytest.mark.parametrize(
     "verb", ["sample", "probe", "features", "steer", "report", "show", "grade"]
 )
-def test_each_verb_fits_80_columns_in_a_pipe_and_has_json(forelens, copied, verb):
-    printed = forelens(verb, copied)
+def test_each_verb_fits_80_columns_in_a_pipe_and_has_json(forelens, copied, verb, monkeypatch):
+    monkeypatch.chdir(copied.parent)
+    printed = forelens(verb, "run", *["--all"] * (verb != "show"))
     assert "says yes" in printed and "\x1b" not in printed and "…" not in printed
     assert max(map(len, printed.splitlines())) <= 80
     assert forelens(verb, copied, "--json")["meaning"] == "says yes"
@@ -111,7 +137,8 @@ def test_every_arm_and_the_gguf_export(forelens, copied, tmp_path):
     assert len(chosen) == 12 and chosen <= {(row["method"], row["arm"]) for row in data["steering"]}
     assert {row["method"] for row in data["audit"]} == {"fpcg", "fpcg-reasoning", "hybrid"}
     assert gguf.GGUFReader(tmp_path / "v.gguf").tensors[0].name == "direction.1"
-    assert "…" not in forelens("report", copied)
+    assert "…" not in forelens("report", copied, "--all")
+    assert forelens("report", copied).count("\n") < 24
 
 
 def test_show_filters(forelens, finished):

@@ -7,10 +7,11 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader
 
 from analyses.explorer.blocks import packed_blocks
-from analyses.explorer.overview import about_study, answers
+from analyses.explorer.overview import about_study, overview
 from analyses.explorer.results import result_pages
 from analyses.report.findings import number
 from analyses.report.report import ReportData
+from analyses.terminal.style import printable
 
 # Joined into one script, in this order.
 _SCRIPTS = (
@@ -20,6 +21,8 @@ _SCRIPTS = (
     "search",
     "list",
     "chart",
+    "legend",
+    "saving",
     "transcript",
     "pane",
     "reader",
@@ -27,7 +30,7 @@ _SCRIPTS = (
     "keys",
     "main",
 )
-_STYLES = ("page", "results", "reader", "chart")
+_STYLES = ("page", "results", "reader", "chart", "print")
 
 
 def page(report: ReportData) -> str:
@@ -36,10 +39,11 @@ def page(report: ReportData) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["printable"] = printable
     text = environment.get_template("page.html").render(
         data=data,
         about_study=about_study(data, report.run.manifest.imported),
-        answers=list(answers(data)),
+        overview=overview(data),
         pages=result_pages(data),
         blocks=packed_blocks(report),
         number=number,

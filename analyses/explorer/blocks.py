@@ -10,6 +10,7 @@ from analyses.report.conversation import messages_of
 from analyses.report.deciding import about_decision, is_resampled, moves, size
 from analyses.report.report import ReportData
 from analyses.report.trace_views import (
+    CLOSED_BY_BUDGET,
     View,
     arm_name,
     base_views,
@@ -19,11 +20,11 @@ from analyses.report.trace_views import (
 )
 from analyses.sentences.importance import key_sentences
 
-# Rejected candidates are ten times the text of the responses, so they get this many characters.
+# The most characters of rejected candidates in a page. They can be ten times the responses' text.
 REJECTED_BUDGET = 12_000_000
 _LISTED_SENTENCES = 100
 _SERIES = ("measured", "low", "high", "predicted", "forced")
-_DETAILS = ("sentences", "reasoning_sentences", "odds", "jumps", "deciding")
+_DETAILS = ("sentences", "reasoning_sentences", "odds", "jumps", "deciding", "closed_at")
 _OPTIONAL = ("stated", "answers", "branches")
 
 
@@ -40,6 +41,7 @@ def packed_blocks(report: ReportData) -> dict[str, str]:
         "index": {
             "meaning": run.meaning,
             "opening": run.opening,
+            "closed_by_budget": CLOSED_BY_BUDGET,
             "imported_predictions": not report.data["best_layer"],
             "first": first and {"prompt": first["prompt"], "response": first["response"]},
             "prompts": [
@@ -86,7 +88,7 @@ def _summary(view: View) -> dict[str, Any]:
 
 def _details(view: View) -> dict[str, Any]:
     every: dict[str, Any] = dict(view)
-    if all(p is None for p in view["measured"][:-1]):  # the last is only the grade over again
+    if all(p is None for p in view["measured"][:-1]):  # the last value is just the grade
         every |= {"measured": [], "low": [], "high": []}
     return (
         {name: every[name] for name in (*_DETAILS, *_OPTIONAL) if name in every}

@@ -1,27 +1,19 @@
-"""The first screen: what was studied, and each question that the run answers, in plain words."""
+"""The overview: the summary's answers, each with its main figures and a link to its tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from analyses.report import findings, hints, probe_findings, steering_findings
-from analyses.report.findings import Data, Row, interval, percent
+from analyses.report import probe_findings, steering_findings
+from analyses.report.findings import Data, Row, find, interval, percent
+from analyses.report.summary import Answer, answers
 from analyses.run.manifest import Imported
 
 
 @dataclass(frozen=True)
-class Figure:
+class Tile:
     value: str
     label: str
     interval: str
-
-
-@dataclass(frozen=True)
-class Answer:
-    question: str
-    finding: str
-    page: str  # the address of its evidence
-    figures: list[Figure]
-    caveats: str = ""
 
 
 def about_study(data: Data, imported: Imported | None) -> str:
@@ -34,68 +26,76 @@ def about_study(data: Data, imported: Imported | None) -> str:
     return f"{opening}. A response is graded 1 if the model {data['meaning']}, and 0 if not."
 
 
-def answers(data: Data) -> Iterator[Answer]:
-    if found := data["distribution"]:
-        rate = (
-            "mean chance of grade\u00a01" if found["from_odds"] else "of responses get grade\u00a01"
-        )
-        figures = _in_percent(found, "rate", rate)
-        figures += _in_percent(found, "uncertain", "of prompts get both grades")
-        yield Answer("What does the model do?", findings.about_behavior(data), "behavior", figures)
-    if rows := data["hints"]:
-        figures = _in_percent(rows[0], "hinted", "with the hint")
-        figures += _in_percent(rows[0], "unhinted", "without it")
-        yield Answer("Does it follow the hint?", hints.about_hints(rows), "behavior", figures)
-    if data["best_layer"]:
-        yield Answer(
-            "Can a probe read it in advance?",
-            data["verdict"]["text"],
-            "probes",
-            _against_baselines(data) or _error(probe_findings.best_prediction(data)),
-        )
-    elif imported := findings.find(data["probes"], kind="imported", part="all"):
-        yield Answer(
-            "Can it be read in advance?",
-            probe_findings.about_imported(data),
-            "probes",
-            _error(imported),
-        )
-    if data["steering"]:
-        said = (steering_findings.about_damage, steering_findings.about_reasoning)
-        figures = [
-            figure
-            for row in data["steering_spreads"][:3]
-            for figure in _in_percent(row, "spread", f"points by {row['method']}", unit="")
-        ]
-        finding = steering_findings.about_steering(data)
-        caveats = " ".join(say(data) for say in said)
-        yield Answer("Which method steers it better?", finding, "steering", figures, caveats)
+def overview(data: Data) -> list[tuple[Answer, str, list[Tile]]]:
+    """Each answer, with the address of its tables, and its tiles."""
+    return [(one, _TOPICS[one.topic][0], _TOPICS[one.topic][1](data)) for one in answers(data)]
 
 
-def _in_percent(row: Row, name: str, label: str, unit: str = "%") -> list[Figure]:
-    if row[name] is None:
+def _in_percent(row: Row | None, name: str, label: str, unit: str = "%") -> list[Tile]:
+    if not row or row[name] is None:
         return []
-    return [Figure(percent(row[name]) + unit, label, interval(row, name))]
+    return [Tile(percent(row[name]) + unit, label, interval(row, name))]
 
 
-def _score(row: Row | None, name: str, label: str, spec: str = ".3f") -> list[Figure]:
+def _score(row: Row | None, name: str, label: str, spec: str = ".2f") -> list[Tile]:
     if not row or row.get(name) is None:
         return []
     bounds = interval(row, name, lambda value: format(value, spec))
-    return [Figure(format(row[name], spec), label, bounds)]
+    return [Tile(format(row[name], spec), label, bounds)]
 
 
-def _error(row: Row | None) -> list[Figure]:
-    return _score(row, "mae", "mean absolute error (MAE)")
+def _behavior(data: Data) -> list[Tile]:
+    found = data["distribution"]
+    rate = "mean chance of grade\u00a01" if found["from_odds"] else "of responses get grade\u00a01"
+    uncertain = _in_percent(found, "uncertain", "of prompts get both grades")
+    return _in_percent(found, "rate", rate) + uncertain
 
 
-def _against_baselines(data: Data) -> list[Figure]:
+def _hints(data: Data) -> list[Tile]:
+    row = data["hints"][0]
+    return _in_percent(row, "hinted", "with the hint") + _in_percent(row, "unhinted", "without it")
+
+
+def _imported(data: Data) -> list[Tile]:
+    row = probe_findings.imported_on_reasoning(data)
+    correlation = _score(row, "within_prompt_r", "correlation with it, within prompts")
+    return _score(row, "mae", "mean distance from the measured chance") + correlation
+
+
+def _probes(data: Data) -> list[Tile]:
     if not probe_findings.has_rivals(data):
         return []
-    every = probe_findings.probes_and_baselines(data)
-    rivals = [pair for pair in every if pair[1]["baseline"] in data["evidence"]["rivals"]]
-    if not (rivals := [(name, row) for name, row in rivals if "lead" in row]):
-        return []
-    name, best = min(rivals, key=lambda pair: pair[1]["lead"])
-    own = _score(every[0][1], "outcome_brier", "Brier score of the probe")
-    return own + _score(best, "lead", f"its lead over the best rival, {name}", "+.3f")
+    own = find(data["baselines"], baseline="activations", part="unstated")
+    tiles = _score(own, "outcome_r", "correlation with the outcome, within prompts")
+    leads = probe_findings.leads(data, "unstated")
+    if rivals := [name for name in data["evidence"]["rivals"] if name in leads]:
+        best = min(rivals, key=lambda name: leads[name]["lead"])
+        label = f"lead in Brier score over the best rival, {probe_findings.title(best)}"
+        tiles += _score(leads[best], "lead", label, "+.3f")
+    return tiles
+
+
+def _monitor(data: Data) -> list[Tile]:
+    row = data["monitor"][0]
+    return _in_percent(row, "false_alarms", "false alarms") + _in_percent(row, "caught", "caught")
+
+
+def _steering(data: Data) -> list[Tile]:
+    tiles = []
+    for method in steering_findings.by_reach(data)[: steering_findings.LEADING]:
+        label = (
+            f"points by {method}, for {steering_findings.token_cost(data, method):.1f}× the tokens"
+        )
+        tiles += _in_percent(find(data["steering_spreads"], method=method), "spread", label, "")
+    return tiles
+
+
+_TOPICS: dict[str, tuple[str, Callable[[Data], list[Tile]]]] = {
+    "behavior": ("behavior", _behavior),
+    "hints": ("behavior", _hints),
+    "imported": ("probes", _imported),
+    "probes": ("probes", _probes),
+    "features": ("features", lambda data: []),
+    "monitor": ("monitor", _monitor),
+    "steering": ("steering", _steering),
+}

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from analyses.explorer.tables import to_html
 from analyses.figures import render
 from analyses.report.findings import Data
+from analyses.terminal.style import Section
 from analyses.terminal.tables import SECTIONS
 
 # By the terminal's name for a stage: its address and its title.
@@ -18,24 +19,37 @@ _PAGES = {
     "features": ("features", "SAE features"),
     "steer": ("steering", "Steering"),
 }
-_FIGURE_STAGES = {"behavior": "sample", "monitor": "monitor"} | dict.fromkeys(
-    ("steering", "tradeoffs", "sweeps"), "steer"
-)
+# A figure stands in the section of its own name, or else in one of these.
+_SECTION_OF_FIGURE = {
+    "layers": "probes",
+    "readers": "baselines",
+    "learning": "learning_curve",
+    "tradeoffs": "damage",
+    "sweeps": "damage",
+}
+
+
+@dataclass(frozen=True)
+class PageSection:
+    section: Section
+    tables: Markup
+    figures: dict[str, str]  # SVG in base64, since an image can run no script
 
 
 @dataclass
 class ResultPage:
     address: str
     title: str
-    tables: list[Markup] = field(default_factory=list)
-    figures: dict[str, str] = field(default_factory=dict)  # SVG in base64: an image runs nothing
+    sections: list[PageSection] = field(default_factory=list)
 
 
 def result_pages(data: Data) -> list[ResultPage]:
     pages = {stage: ResultPage(*names) for stage, names in _PAGES.items()}
+    figures = {name: base64.b64encode(svg).decode() for name, svg in render(data, "svg")}
     for make in SECTIONS["all"]:
-        stage = next((stage for stage in pages if make in SECTIONS[stage]), "sample")
-        pages[stage].tables.extend(map(to_html, make(data)))
-    for name, svg in render(data, "svg"):
-        pages[_FIGURE_STAGES.get(name, "probe")].figures[name] = base64.b64encode(svg).decode()
-    return [page for page in pages.values() if page.tables or page.figures]
+        page = next(page for stage, page in pages.items() if make in SECTIONS[stage])
+        for section in make(data):
+            names = (name for name in figures if _SECTION_OF_FIGURE.get(name, name) == section.name)
+            own = {name: figures[name] for name in names}
+            page.sections.append(PageSection(section, to_html(section.body), own))
+    return [page for page in pages.values() if page.sections]

@@ -1,6 +1,7 @@
 """The terminal's own tables as HTML, so that the page has every one of them."""
 
 import io
+from collections.abc import Iterator
 
 from markupsafe import Markup, escape
 from rich.console import Console, Group, RenderableType
@@ -8,23 +9,14 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from analyses.terminal.style import DRAWN, SPELLED_OUT, Section, plain, printable
+from analyses.terminal.style import DRAWN, SPELLED_OUT
 
 _CONSOLE = Console(file=io.StringIO(), width=100, color_system="truecolor")
 
 
 def to_html(shown: RenderableType) -> Markup:
-    if isinstance(shown, Section):
-        heading = Markup("<h2>{} <small>{}</small></h2>").format(
-            *map(printable, (shown.title, shown.detail))
-        )
-        return Markup("<section>{}{}{}</section>").format(
-            heading, to_html(plain(shown.finding)), to_html(shown.body)
-        )
     if isinstance(shown, Group):
-        return Markup("<section>{}</section>").format(
-            Markup().join(map(to_html, shown.renderables))
-        )
+        return Markup().join(map(to_html, shown.renderables))
     if isinstance(shown, Table):
         return _table(shown)
     if isinstance(shown, Text):
@@ -34,16 +26,29 @@ def to_html(shown: RenderableType) -> Markup:
 
 def _table(table: Table) -> Markup:
     columns = [list(map(_inline, column.cells)) for column in table.columns]
+    headers = [_header(column.header) for column in table.columns]
     kinds = [
         "drawn" if table.show_header and any(map(DRAWN.search, cells)) else column.justify
         for column, cells in zip(table.columns, columns, strict=True)
     ]
+    if kinds[:2] == ["left", "left"] and table.show_header and not str(table.columns[1].header):
+        # A method and its direction are one label, which stays in view as the table scrolls.
+        columns[:2] = [list(_labels(*columns[:2]))]
+        del kinds[1], headers[1]
     rows = [_row("td", kinds, list(cells)) for cells in zip(*columns, strict=True)]
     if table.show_header:
-        rows.insert(0, _row("th", kinds, [_header(column.header) for column in table.columns]))
+        rows.insert(0, _row("th", kinds, headers))
     return Markup('<div class="scroll" tabindex="0"><table>{}</table></div>').format(
         Markup().join(rows)
     )
+
+
+def _labels(methods: list[Markup], directions: list[Markup]) -> Iterator[Markup]:
+    """The terminal leaves a repeated method blank."""
+    method = Markup()
+    for named, direction in zip(methods, directions, strict=True):
+        method = named or method
+        yield Markup("{} {}").format(method, direction)
 
 
 def _row(tag: str, kinds: list[str], cells: list[Markup]) -> Markup:

@@ -20,7 +20,7 @@ from interp.errors import ForelensError, unknown
 class Plot:
     draw: Callable[..., None]  # on an axes, from the data and one panel's options
     panels: Callable[[Data], Panels]  # none if the run has no results for it
-    lines: Callable[[Data], int] = lambda data: 0  # of labels down its side
+    lines: Callable[[Data], int] = lambda data: 0  # how many labelled rows it has, for its height
 
 
 def _one(title: str, has_results: Callable[[Data], object]) -> Callable[[Data], Panels]:
@@ -67,7 +67,7 @@ FIGURES = {
     "sweeps": Plot(steering.sweeps, steering.sweep_panels),
     "early_exit": Plot(steering.early_exit, _one("", lambda data: data["early_exit"])),
 }
-# On the page, these stand beside another.
+# On the page, each of these pairs shares a sheet.
 _BESIDE = {"behavior": "commitment", "learning": "precision", "geometry": "calibration"}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from analyses.figures.style import GREEN, GREY, PURPLE, VIOLET, Panels, column
+from analyses.figures.style import GREEN, GREY, INTERVAL, PURPLE, VIOLET, Panels, column, key
 from analyses.report.findings import Data, Row, find
 from analyses.report.probe_findings import title
 
@@ -24,6 +24,12 @@ _COLOURS = {
     "prediction": GREEN,
     "detection": PURPLE,
     "forced": VIOLET,
+}
+_MEANINGS = {
+    GREEN: "prediction",
+    PURPLE: "detection",
+    VIOLET: "forced answer",
+    GREY: "other rivals",
 }
 
 
@@ -72,7 +78,9 @@ def monitor(ax: Axes, data: Data) -> None:
             _interval(ax, row, name, place + offset, marker, 100)
         if rows[0][name] is not None:
             ax.plot([], [], marker, color=GREY, label=label)
-    ax.axvline(100 * data["alarm"]["false_alarms"], color=GREY, ls=":", lw=1, label="their limit")
+    ax.axvline(
+        100 * data["alarm"]["false_alarms"], color=GREY, ls=":", lw=1, label="limit on false alarms"
+    )
     ax.set(xlabel="% of test responses", xlim=(-2, 102), ylim=(len(rows) - 0.5, -0.5))
     ax.set_yticks(range(len(rows)), [title(row["reader"]) for row in rows])
 
@@ -100,3 +108,7 @@ def _interval(
     value, low, high = np.ravel(ends)
     ax.plot([low, high], [place, place], color=colour, lw=1)
     ax.plot(value, place, marker, color=colour, mfc="white" if "sae" in words else colour)
+    key(ax, INTERVAL, lw=1)
+    key(ax, _MEANINGS[colour], lw=5, color=colour)
+    if "sae" in words:
+        key(ax, "on SAE features", ls="", marker="o", mfc="white")

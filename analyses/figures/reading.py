@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from analyses.figures.style import GREEN, GREY, ORANGE, PURPLE, Panels, column
+from analyses.figures.style import GREEN, GREY, INTERVAL, ORANGE, PURPLE, Panels, column
 from analyses.report.findings import Data, Row, find
 from analyses.report.probe_findings import judged_part, layer_metric, site_in_words, title
 from interp.stats.rows import THIRDS
@@ -44,7 +44,7 @@ def layers(ax: Axes, data: Data, part: str) -> None:
     by_layer(ax, rows, metric)
     _baseline_lines(ax, data, part, metric)
     ax.set(xlabel=f"layer{site_in_words(data)}", ylabel=metric_name)
-    ax.update_datalim([(0, 0)], updatex=False)  # a limit would stop a shared axis from growing
+    ax.update_datalim([(0, 0)], updatex=False)  # include 0; set_ylim would freeze a shared axis
     ax.autoscale_view()
 
 
@@ -81,6 +81,7 @@ def _band(ax: Axes, rows: list[Row], across: str, metric: str, **style: Any) -> 
     x, low, high = (column(rows, name) for name in (across, f"{metric}_low", f"{metric}_high"))
     ax.plot(x, column(rows, metric), **style)
     ax.fill_between(x, low, high, color=style["color"], alpha=0.13, lw=0)
+    ax.fill_between([], [], color=GREY, alpha=0.25, lw=0, label=INTERVAL)
 
 
 def _baseline_lines(ax: Axes, data: Data, part: str, metric: str) -> None:
@@ -100,13 +101,13 @@ def geometry(ax: Axes, data: Data) -> None:
         style: Row = {"marker": marker, "color": colour, "label": pair.replace("_", " · ")}
         ax.plot(column(rows, "layer"), column(rows, pair), **style)
     chance = 2 * rows[0]["chance"]
-    ax.axhspan(-chance, chance, color=GREY, alpha=0.15, lw=0, label="chance")
+    ax.axhspan(-chance, chance, color=GREY, alpha=0.15, lw=0, label="random directions")
     ax.set(xlabel=f"layer{site_in_words(data)}", ylabel="cosine")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def calibration(ax: Axes, data: Data) -> None:
-    ax.plot([0, 1], [0, 1], ":", color=GREY, lw=1)
+    ax.plot([0, 1], [0, 1], ":", color=GREY, lw=1, label="perfect calibration")
     for kind, layer in data["best_layer"].items():
         wanted = {
             "kind": kind,

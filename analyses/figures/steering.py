@@ -13,12 +13,14 @@ from analyses.figures.style import (
     BLUE,
     GREEN,
     GREY,
+    INTERVAL,
     VERMILION,
     VIOLET,
     Panels,
     column,
+    key,
 )
-from analyses.report.findings import Data, Row, find
+from analyses.report.findings import Data, Row, find, is_mean_of_odds
 from analyses.sentences.early_exit import AGREEMENT
 
 _DIRECTIONS = {"toward": (VERMILION, ">", -0.1), "away": (BLUE, "<", 0.1), None: (GREY, "o", 0)}
@@ -34,7 +36,6 @@ _SWEEPS = {  # each one's title, setting, column, scale and label
     "damage": ("Their damage", "multiplier", "perplexity_ratio", 1, "perplexity ÷ unsteered"),
     "candidates": ("FPCG on validation", "candidates", "rate", 100, "rate (%)"),
 }
-_HOLLOW = "past a damage limit"
 
 
 def _point(ax: Axes, row: Row, x: float, y: float, marker: str, colour: str) -> None:
@@ -43,12 +44,12 @@ def _point(ax: Axes, row: Row, x: float, y: float, marker: str, colour: str) -> 
 
 def _explain_hollow(ax: Axes, rows: list[Row]) -> None:
     if any(map(past_limits, rows)):
-        ax.plot([], [], "o", ms=7, color=GREY, mfc="white", label=_HOLLOW)
+        key(ax, "past a damage limit", ls="", marker="o", ms=7, mfc="white")
 
 
 def _explain_directions(ax: Axes) -> None:
     for direction in "toward", "away":
-        ax.plot([], [], lw=5, color=_DIRECTIONS[direction][0], label=direction)
+        key(ax, direction, lw=5, color=_DIRECTIONS[direction][0])
 
 
 def methods(data: Data) -> list[str]:
@@ -65,12 +66,14 @@ def rates(ax: Axes, data: Data) -> None:
         _point(ax, row, 100 * row["rate"], place, marker, colour)
         ax.plot([], [], marker, ms=7, color=colour, label=row["direction"])
         if row["method"] == "unsteered":
-            ax.axvline(100 * row["rate"], color=GREY, ls=":", lw=1)
+            ax.axvline(100 * row["rate"], color=GREY, ls=":", lw=1, label="unsteered")
     ax.set(
         yticks=range(len(names)), yticklabels=names, xlim=(-1, 101), ylim=(len(names) - 0.5, -0.5)
     )
     meaning = "".join(filter(str.isprintable, data["meaning"]))
-    ax.set_xlabel(fill(f"% of test responses in which the model {meaning}", 40))
+    rate = "mean chance (%) that" if is_mean_of_odds(data) else "% of test responses in which"
+    ax.set_xlabel(fill(f"{rate} the model {meaning}", 40))
+    key(ax, INTERVAL)
     _explain_hollow(ax, rows)
 
 
@@ -93,7 +96,8 @@ def tradeoffs(ax: Axes, data: Data, against: str) -> None:
         xs, ys = column(own, name, scale), column(own, "difference", 100)
         ax.plot(xs, ys, ".-", ms=3, lw=0.6, alpha=0.5, color=colour, zorder=1)
         ax.plot([], [], ".-", lw=0.6, color=GREY, label="tried on validation")
-    ax.axhline(0, color=GREY, ls=":", lw=1)
+    key(ax, INTERVAL, alpha=0.3, lw=1)
+    ax.axhline(0, color=GREY, ls=":", lw=1, label="no shift")
     ax.set(xlabel=label, ylabel="shift from unsteered (points)")
     if against == "perplexity":
         ax.axvline(LIMITS["perplexity"].most, color=GREY, ls="--", lw=1, label="limit")
@@ -113,7 +117,7 @@ def _series(row: Row) -> tuple[str, int | None, str]:
 
 
 def _plain_log_ticks(axis: Axis, low: float, high: float) -> None:
-    """One broken setting may have a hundred times the perplexity of the rest."""
+    """Perplexity is on a log axis, since a broken setting's can be a hundred times the rest's."""
     axis.set_major_locator(MaxNLocator(5) if high / low < 4 else LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
@@ -165,6 +169,6 @@ def early_exit(ax: Axes, data: Data) -> None:
         chosen = [row["chosen"] for row in rows]
         ax.plot(saved, agreement, line, color=colour, label=rule)
         ax.plot(saved[chosen], agreement[chosen], "o", ms=11, mfc="none", color=colour)
-    ax.axhline(100 * AGREEMENT, color=GREY, ls=":", lw=1)
+    ax.axhline(100 * AGREEMENT, color=GREY, ls=":", lw=1, label="agreement to keep")
     ax.plot([], [], "o", ms=11, color=GREY, mfc="none", label="chosen on validation")
     ax.set(xlabel="% of the reasoning saved", ylabel="% of answers unchanged", xlim=(-1, 101))

@@ -19,6 +19,7 @@ from analyses.report.findings import Row
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, GREY = "#E69F00", "#56B4E9", "#777777"
 VIOLET = "#7B5CD6"
+INTERVAL = "95% interval"
 STYLE: Any = {
     "font.size": 9,
     "font.family": "sans-serif",
@@ -76,6 +77,11 @@ def alone(draw: Callable[[Axes], None], ax: Axes | None = None, lines: int = 0) 
         below = 0.16 * -(-len(_entries([ax])) // 2)
         made.set_size_inches(COLUMN_WIDTH, (0.8 + 0.2 * lines if lines else 2.2) + below)
     return made
+
+
+def key(ax: Axes, label: str, color: str = GREY, **style: Any) -> None:
+    """An entry of the legend, for marks that are drawn one by one or in several colours."""
+    ax.plot([], [], label=label, color=color, **style)
 
 
 def column(rows: list[Row], name: str, scale: float = 1) -> np.ndarray:

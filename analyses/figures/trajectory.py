@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from analyses.figures.style import GREEN, GREY, VIOLET
+from analyses.figures.style import GREEN, GREY, INTERVAL, VIOLET
 from analyses.report.findings import Data
 
 _CURVES = {
@@ -19,13 +19,14 @@ def trajectory(ax: Axes, data: Data) -> None:
     for name, (label, colour, marker) in _CURVES.items():
         values = np.array(view[name], dtype=float)
         steps = np.flatnonzero(~np.isnan(values))
-        if not (steps < len(values) - 1).any():  # the last is only the grade over again
+        if not (steps < len(values) - 1).any():  # the last value is just the grade
             continue
         # A line would claim to know the sentences between two cuts.
         line = "-" if (np.diff(steps) == 1).all() else ""
         ax.plot(steps, values[steps], ls=line, marker=marker, ms=3, lw=1, color=colour, label=label)
     low, high = (np.array(view[end], dtype=float) for end in ("low", "high"))
-    ax.vlines(np.arange(len(low)), low, high, color="black", alpha=0.3, lw=1)
+    if (high > low).any():
+        ax.vlines(np.arange(len(low)), low, high, color="black", alpha=0.3, lw=1, label=INTERVAL)
     if 0 < view["reasoning_sentences"] < len(view["sentences"]):
         end = view["reasoning_sentences"] + 0.5
         ax.axvline(end, color=GREY, ls=":", lw=1, label="end of the reasoning")

@@ -21,7 +21,7 @@ def records(frame: Any) -> list[Row]:
 def percent(value: float | None, spec: str = ".0f", beside: float | None = None) -> str:
     """Whole points, but two digits of what lies within 2 points of none or of all.
 
-    An interval's end has those digits only if the estimate that it stands `beside` does.
+    For an interval's end, `beside` is the estimate. The end gets more digits only if that does.
     """
     if value is None:
         return "–"
@@ -39,6 +39,12 @@ def interval(row: Row, name: str, write: Any = None) -> str:
         for end in ("low", "high")
     )
     return "" if low is None else f"{write(low)} to {write(high)}"
+
+
+def estimate(row: Row, name: str, spec: str = ".2f") -> str:
+    """Such as "0.35 (0.16 to 0.53)"."""
+    bounds = interval(row, name, partial(number, spec=spec))
+    return number(row[name], spec) + (f" ({bounds})" if bounds else "")
 
 
 def share(row: Row, name: str) -> str:
@@ -63,15 +69,6 @@ def counted(counts: dict[str, int]) -> str:
     return f"{counts['graded']:,} graded{cut}, {lost}{waiting}"
 
 
-def about_cut_off(counts: dict[str, dict[str, int]]) -> str | None:
-    lost = [
-        f"{own['cut_off']:,} of {own['graded'] + own['unparseable'] + own['cut_off']:,} {kind}"
-        for kind, own in counts.items()
-        if own["cut_off"]
-    ]
-    return f"Cut off, and so left out of these figures: {' and '.join(lost)}." if lost else None
-
-
 def about_reasoning(found: Row) -> str:
     length = "" if found["length"] is None else f"{found['length']:,.0f} tokens on average; "
     empty, forced = percent(found["empty"]), percent(found["forced"])
@@ -80,6 +77,12 @@ def about_reasoning(found: Row) -> str:
 
 def find(rows: list[Row], **wanted: Any) -> Row | None:
     return next((row for row in rows if all(row.get(k) == v for k, v in wanted.items())), None)
+
+
+def is_mean_of_odds(data: Data) -> bool:
+    """Under a scaffold a rate is the mean of the model's odds, and not a share of responses."""
+    found = data.get("distribution")
+    return found["from_odds"] if found else data["format"] == "scaffold"
 
 
 def about_behavior(data: Data) -> str:

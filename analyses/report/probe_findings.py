@@ -1,7 +1,7 @@
 """What the probes and features show, each in plain sentences."""
 
 from analyses.probes.standings import as_lead
-from analyses.report.findings import Data, Row, find, number, percent
+from analyses.report.findings import Data, Row, estimate, find, number, percent
 
 _TITLES = {  # where a reader's own name would not do
     "half": "always 0.5",
@@ -24,6 +24,11 @@ PART_NAMES = {
     "reasoning": "on the reasoning",
     "all": "on all parts",
 }
+_LAYER_METRICS = {
+    "mae": "test MAE",  # needs rollouts
+    "outcome_brier": "test Brier score against outcomes",
+    "outcome_r": "test correlation with outcomes",  # all that format 1 has without rollouts
+}
 _WORTHWHILE_GAIN = 0.01  # from doubling the data, as a share of the Brier score
 
 
@@ -45,11 +50,10 @@ def judged_part(data: Data) -> str:
 
 
 def layer_metric(data: Data) -> tuple[str, str]:
-    """The error to show by layer, and its name. Without rollouts, outcomes have to do."""
+    """The first score that the run has for its reasoning, and that score's name."""
     row = best_prediction(data) or {}
-    if row.get("mae") is None and row.get("outcome_brier") is not None:
-        return "outcome_brier", "test Brier score against outcomes"
-    return "mae", "test MAE"
+    metric = next((name for name in _LAYER_METRICS if row.get(name) is not None), "mae")
+    return metric, _LAYER_METRICS[metric]
 
 
 def site_in_words(data: Data, kind: str = "prediction") -> str:
@@ -77,7 +81,7 @@ def probes_and_baselines(data: Data) -> list[tuple[str, Row]]:
     gaps, found = leads(data, part), []
     names = {kind: f"{kind}, layer {layer}" for kind, layer in best.items()}
     for kind in () if has_rivals(data) else sorted(best, reverse=True):
-        # Without a comparison, detection's layer was chosen among ties, and may be a weak rival.
+        # Format 1 chose detection's layer among near ties, so show it at prediction's layer too.
         for layer in dict.fromkeys([best[kind]] if gaps else [best["prediction"], best[kind]]):
             if row := probe_row(data, kind, layer):
                 found.append((f"{kind}, layer {layer}", row | gaps.get(kind, {})))
@@ -129,7 +133,13 @@ def about_fitting(fitted: Row) -> str:
 
 
 def imported_scores(data: Data) -> list[tuple[str, Row]]:
-    return [(row["part"], row) for row in data["probes"] if row["kind"] == "imported"]
+    imported = (row for row in data["probes"] if row["kind"] == "imported")
+    return [(row["part"], row) for row in imported if row["mae"] is not None]
+
+
+def imported_on_reasoning(data: Data) -> Row | None:
+    """The answer is left out: reading it is no prediction."""
+    return dict(imported_scores(data)).get("reasoning")
 
 
 def about_layers(data: Data) -> str:
@@ -181,10 +191,11 @@ def about_precision(data: Data) -> str:
 
 
 def about_imported(data: Data) -> str:
-    row = find(data["probes"], kind="imported", part="all") or {}
+    if not (row := imported_on_reasoning(data)):
+        return "The file has no prediction for any sentence before the answer."
     return (
-        f"The file's own predictions have MAE {row['mae']:.3f} and accuracy "
-        f"{row['accuracy']:.3f} over {row['rows']:,} entries."
+        f"Before the answer, the file's own predictions are {estimate(row, 'mae')} from the "
+        "measured chance, on average."
     )
 
 
@@ -197,6 +208,20 @@ def about_geometry(data: Data) -> str:
         f"At layer {row['layer']} the prediction and detection directions have cosine "
         f"{cosine:.2f}, where random ones would lie within ±{2 * row['chance']:.2f}."
     )
+
+
+def about_sparse_probe(data: Data) -> str:
+    """Of the SAE nearest to the probe's layer."""
+    chosen = data["best_layer"].get("prediction", 0)
+    sae = min(data["features"], key=lambda one: abs(one["layer"] - chosen))
+    explained = percent(sae["quality"]["explained_variance"])
+    said = f"The SAE at layer {sae['layer']} explains {explained}% of the variance."
+    row = find(sae.get("same_place", []), reader="sae_prediction", part=judged_part(data))
+    if not row or row.get("lead_low") is None:
+        return said
+    side = "worse than" if row["lead_low"] > 0 else "within noise of"
+    side = "better than" if row["lead_high"] < 0 else side
+    return f"A probe on them is {side} a dense one. {said}"
 
 
 def about_features(layer: Row) -> str:

@@ -67,12 +67,16 @@ class ReportData:
     def __init__(self, run: Run | str | Path) -> None:
         self.run = run if isinstance(run, Run) else Run(run)
         self.found = {stage: self.run.result(stage) for stage in _VERBS}
-        self.found["monitor"] = self.run.current("monitor")  # it is of the very probe that is saved
+        self.found["monitor"] = self.run.current("monitor")  # an alarm holds only for its own probe
         self.results = {stage: one.values if one else {} for stage, one in self.found.items()}
 
     @cached_property
     def traces(self) -> dict[str, list[Trace]]:
         return {split: self.run.stored_traces(split) for split in SPLITS}
+
+    @property
+    def planned_responses(self) -> int:
+        return sum(len(self.run.prompts(split)) * self.run.responses_in(split) for split in SPLITS)
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -151,7 +155,7 @@ class ReportData:
         return data | {"verdict": verdict(data)}
 
     def _costs(self) -> list[dict[str, Any]]:
-        """Of the arms as they are now, under the names that they have there."""
+        """The stored costs of the arms that are still in the comparison."""
         arms = self.results["steering"].get("steering", [])
         return [
             row | {"direction": arm["direction"], "setting": arm["setting"]}
@@ -203,8 +207,8 @@ class ReportData:
             )
         if rows := run.manifest.behavior.skipped_rows:
             notes.append(f"Rows of the prompt file that were skipped as unusable: {rows:,}.")
-        wanted = sum(len(run.prompts(split)) * run.responses_in(split) for split in SPLITS)
-        if (held := sum(map(len, self.traces.values()))) < wanted and not run.imported:
+        held, wanted = sum(map(len, self.traces.values())), self.planned_responses
+        if held < wanted and not run.imported:
             notes.append(f"Only {held:,} of {wanted:,} responses have been sampled so far.")
         elif (ones := int(self.rows.query("step == 0")["grade"].sum())) < (
             run.settings.positives or 0
@@ -237,7 +241,7 @@ class ReportData:
         return notes
 
     def _rollouts(self) -> list[Rollout]:
-        """Those in use. Steering of an earlier format does not name its audit's, so all count."""
+        """Those in use; or all, if an earlier format did not say which its audit used."""
         run, steering = self.run, self.results["steering"]
         if steering and "audited" not in steering:
             return run.stored("rollouts")

@@ -4,23 +4,30 @@ from analyses.report.findings import Data, find, percent, points, share
 from analyses.sentences.early_exit import AGREEMENT
 from analyses.sentences.importance import SHORTLIST
 
-READERS = {"probe": "the probe", "forced": "the forced answer"}
+
+def reader_name(data: Data, by: str) -> str:
+    if by == "forced":
+        return "the forced answer"
+    return "the probe" if data["best_layer"] else "the file's predictions"
 
 
 def about_key_sentences(data: Data) -> str:
-    jumps = sum(row["jump"] for row in data["key_sentences"] if row["by"] == "rollouts")
+    jumps = data["distribution"]["jumps"]["count"]
+    marks = f"▲ or ▼ marks one of the run's {jumps:,} jumps" if jumps else "The run has no jump"
     return (
-        f"Marked ▲ or ▼: {jumps} beyond noise once a response's many sentences are allowed for. "
-        "The largest of many changes is overstated, so check one with `forelens branch`."
+        f"{marks}: a change beyond noise, even among a response's many sentences. The largest "
+        "of many changes is overstated, so check one with `forelens branch`."
     )
 
 
 def about_jumps_found(data: Data, by: str) -> str:
     if not (found := find(data["jumps_found"], by=by)):
         return "No jump was measured to hold this ranking against."
+    where = "that has forced answers" if by == "forced" else "outside the training prompts"
     return (
-        f"Of {found['jumps']:,} measured jumps, {share(found, 'shortlisted')} are among the "
-        f"{SHORTLIST} sentences of their response that move {READERS[by]} most; by chance "
+        f"Of the run's {data['distribution']['jumps']['count']:,} jumps, take those in reasoning "
+        f"{where}: {share(found, 'shortlisted')} of them are among the {SHORTLIST} sentences of "
+        f"their response that move {reader_name(data, by)} most. By chance, "
         f"{percent(found['shortlisted_by_chance'])}% would be."
     )
 

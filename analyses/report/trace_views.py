@@ -11,9 +11,13 @@ from analyses.report.conversation import messages_of
 from analyses.report.deciding import Curves, Decision, Series, decision, size
 from analyses.report.report import ReportData
 from interp.errors import ForelensError, unknown
+from interp.text.formats import TIME_IS_UP
 from interp.trace import Trace
 
-CURVES = {  # what each is, after a sentence
+CLOSED_BY_BUDGET = (
+    "The reasoning budget ran out here: forelens wrote “I have thought…”, not the model."
+)
+CURVES = {
     "measured": "the share of rollouts from here that are graded 1",
     "forced": "the odds of grade 1 if the model is made to answer here",
     "predicted": "a probe's estimate of the measured share",
@@ -74,6 +78,9 @@ def _view(trace: Trace, split: str) -> View:
         forced=nothing,
         jumps=[],
         commit=None,
+        closed_at=next(
+            (n for n, text in enumerate(trace.sentences, 1) if TIME_IS_UP in text), None
+        ),
         deciding=None,
     )
 
@@ -147,7 +154,7 @@ def arm_name(view: View) -> str:
 
 
 def how_telling(view: View) -> tuple[bool, bool, float, bool, float, float]:
-    """A measured change of mind, best pinned to one sentence of a response that is not fitted."""
+    """A sort key: one that decides at a jump, then the widest swing, then a test prompt."""
     measured, predicted, forced = (
         [value for value in series[: view["reasoning_sentences"] + 1] if value is not None]
         for series in (view["measured"], view["predicted"], view["forced"])

@@ -2,12 +2,12 @@
 
 Yes takes two things, on the test prompts' unstated rows, each beyond its 95% interval. The
 activations tell a prompt's responses apart, better than their length does, and the probe has a
-lower Brier score than every rival. All must hold at once, so more rivals only make it harder.
+lower Brier score than every rival. So adding a rival can only make a yes harder.
 """
 
 from typing import TypedDict
 
-from analyses.report.findings import Data, Row, find
+from analyses.report.findings import Data, Row, estimate, find
 from analyses.report.probe_findings import has_rivals, lead_in_words, leads, title
 
 _NEEDED_RIVALS = ("train_mean", "prompt_only", "length", "embeddings")
@@ -23,8 +23,16 @@ class Verdict(TypedDict):
 
 
 def verdict(data: Data) -> Verdict:
+    unfounded = _without_evidence(data)
+    predicts, _ = unfounded or _on_the_evidence(data)
+    figures = [] if unfounded else _figures(data)
+    return Verdict(predicts=predicts, text=" ".join([in_brief(data), *figures]))
+
+
+def in_brief(data: Data) -> str:
+    """The answer and its reason, without the figures."""
     predicts, reason = _without_evidence(data) or _on_the_evidence(data)
-    return Verdict(predicts=predicts, text=f"{_OPENINGS[predicts]} {reason}")
+    return f"{_OPENINGS[predicts]} {reason}"
 
 
 def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
@@ -55,38 +63,45 @@ def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
     return None
 
 
-def _on_the_evidence(data: Data) -> tuple[bool | None, str]:
-    found = data["evidence"]
+def _unstated(data: Data) -> tuple[dict[str, Row], dict[str, Row]]:
+    """Each reader's scores, and the probe's lead over each rival."""
     scores = {row["baseline"]: row for row in data["baselines"] if row["part"] == "unstated"}
-    gaps = {name: gap for name, gap in leads(data, "unstated").items() if name in found["rivals"]}
-    gaps.pop("stated_answer", None)  # with nothing stated, it is the length over again
+    # Before anything is stated, the rival that reads the stated answer has only the length.
+    rivals = set(data["evidence"]["rivals"]) - {"stated_answer"}
+    return scores, {name: gap for name, gap in leads(data, "unstated").items() if name in rivals}
+
+
+def _figures(data: Data) -> list[str]:
+    scores, gaps = _unstated(data)
     best = min(gaps, key=lambda name: gaps[name]["lead"])
+    return [
+        "Before the outcome is stated, the probe's Brier score is "
+        f"{scores['probe']['outcome_brier']:.3f}, which is {lead_in_words(gaps[best])} that of "
+        f"its best rival, '{title(best)}'.",
+        *_about_adding(data, best),
+        *_about_correlation(scores["activations"]),
+    ]
+
+
+def _on_the_evidence(data: Data) -> tuple[bool | None, str]:
+    scores, gaps = _unstated(data)
     own = scores["activations"]
-    figures = " ".join(
-        [
-            f"Before the outcome is stated, the probe's Brier score is "
-            f"{scores['probe']['outcome_brier']:.3f}, which is {lead_in_words(gaps[best])} that of "
-            f"its best rival, '{title(best)}'.",
-            *_about_adding(data, best),
-            *_about_correlation(own),
-        ]
-    )
     for name in sorted(gaps, key=lambda name: gaps[name]["lead"]):
         if (most := gaps[name]["lead_high"]) < _WORTHWHILE_LEAD * scores[name]["outcome_brier"]:
             verb = "does better than" if most < 0 else "does as well as"
-            return False, f"The rival '{title(name)}' {verb} the probe. {figures}"
+            return False, f"The rival '{title(name)}' {verb} the probe."
     if own["outcome_r_high"] is None:
-        return None, f"Too few test prompts have responses that disagree. {figures}"
+        return None, "Too few test prompts have responses that disagree."
     if own["outcome_r_high"] < _WORTHWHILE_R:
-        return False, f"The probe does not tell a prompt's responses apart. {figures}"
+        return False, "The probe does not tell a prompt's responses apart."
     if unbeaten := [name for name, gap in gaps.items() if gap["lead_low"] <= 0]:
         nearest = min(unbeaten, key=lambda name: gaps[name]["lead"])
-        return None, f"The probe does not clearly beat '{title(nearest)}'. {figures}"
+        return None, f"The probe does not clearly beat '{title(nearest)}'."
     if missing := [name for name in _NEEDED_RIVALS if name not in gaps]:
-        return None, f"The rival '{title(missing[0])}' could not be fitted. {figures}"
+        return None, f"The rival '{title(missing[0])}' could not be fitted."
     if not _correlates_more_than_length(data, own, scores["length"]):
-        return None, f"The probe may read only the prompt, and the length so far. {figures}"
-    return True, f"The probe reads the outcome in advance, and beats every rival. {figures}"
+        return None, "The probe may read only the prompt, and the length so far."
+    return True, "The probe reads the outcome in advance, and beats every rival."
 
 
 def _correlates_more_than_length(data: Data, activations: Row, length: Row) -> bool:
@@ -108,8 +123,5 @@ def _about_adding(data: Data, rival: str) -> list[str]:
 def _about_correlation(row: Row) -> list[str]:
     if row["outcome_r_low"] is None:
         return []
-    bounds = f"{row['outcome_r_low']:.2f} to {row['outcome_r_high']:.2f}"
-    return [
-        f"Within prompts, the activations' reading correlates {row['outcome_r']:.2f} ({bounds}) "
-        "with the outcome."
-    ]
+    correlation = estimate(row, "outcome_r")
+    return [f"Within prompts, the activations' reading correlates {correlation} with the outcome."]

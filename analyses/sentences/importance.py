@@ -1,4 +1,4 @@
-"""Which sentences move the outcome: as measured by rollouts, and as it is read for less."""
+"""Which sentences move the outcome, by rollouts, by the probe and by forced answers."""
 
 from typing import Any
 
@@ -8,14 +8,14 @@ import pandas as pd
 from analyses.sentences.trajectories import trajectory
 from interp.stats.intervals import mean_interval
 from interp.stats.rows import response_ids
-from interp.text.formats import get_format
+from interp.text.formats import TIME_IS_UP, get_format
 from interp.text.sentences import has_words
 
 RANKED = 10
 SHORTLIST = 3  # sentences of a response that someone would go on to resample
 _WHERE = ["split", "prompt", "response", "step", "part", "text"]
 _CHANGE = ["after", "change", "change_low", "change_high", "jump"]
-# What stands in for rollouts, and its column.
+# The cheaper estimates of the measured chance, and their columns.
 READINGS = {"probe": "predicted", "forced": "forced"}
 
 
@@ -51,8 +51,8 @@ def key_sentences(rows: pd.DataFrame, format: str, count: int = RANKED) -> list[
     """The run's most important, `by` rollouts and by each reading, from `with_importance`.
 
     Rollouts rank by the interval's lower end, so that few rollouts cannot win by their noise.
-    A reading has no interval, and names one sentence of a response at most. It shifts at a bare
-    marker such as `<think>` whatever the outcome, so those are passed over.
+    A reading has no interval, so it ranks only each response's largest change. Bare markers such
+    as `<think>` are skipped, since readings shift there whatever the outcome.
     """
     reasoning = _reasoning(rows)
     measured = reasoning[reasoning["importance_low"] > 0]
@@ -64,7 +64,7 @@ def key_sentences(rows: pd.DataFrame, format: str, count: int = RANKED) -> list[
         read = _read(worded, name).query("size > 0").sort_values("size", ascending=False)
         own = read.drop_duplicates(["prompt", "response"]).head(count)
         changes = {"change": own[f"{name}_change"], "change_low": None, "change_high": None}
-        # A jump the other way does not bear the reading out.
+        # Marked as a jump only if the rollouts moved the same way as the reading.
         agrees = own["change"] * own[f"{name}_change"] > 0
         ranked[by] = own.assign(after=own[name], jump=own["jump"] & agrees, **changes)
     return [
@@ -104,11 +104,12 @@ def _jumps_found(read: pd.DataFrame) -> dict[str, Any] | None:
 
 
 def _read(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """With the `size` of a reading's change. The probe has seen how its training responses end."""
+    """With the `size` of a reading's change. The probe's count only outside its training set."""
     unseen = rows[(rows["split"] != "train") | (name != "predicted")]
     return unseen.assign(size=unseen[f"{name}_change"].abs()).dropna(subset="size")
 
 
 def _reasoning(rows: pd.DataFrame) -> pd.DataFrame:
-    """The answer settles the outcome by saying it, which explains nothing."""
-    return rows[~rows["part"].isin(["prompt", "answer"])]
+    """The model's own reasoning: not its answer, nor the phrase that a budget closes it with."""
+    is_ours = rows["text"].str.contains(TIME_IS_UP, regex=False)
+    return rows[~rows["part"].isin(["prompt", "answer"]) & ~is_ours]

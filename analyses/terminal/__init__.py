@@ -11,6 +11,7 @@ from analyses.run.run import Run
 from analyses.terminal import probe_tables, tables
 from analyses.terminal.steering_tables import steering
 from analyses.terminal.style import plain, table
+from analyses.terminal.summary import Summary
 
 
 def show(result: Any, console: Console | None = None) -> None:
@@ -26,7 +27,7 @@ def _renderable(result: Any) -> RenderableType:
     elif hasattr(type(result), "report"):  # a study, which this layer does not import
         result = result.report()
     if isinstance(result, ReportData):
-        return tables.report_tables(result.data)
+        return Group(Summary(result.data), plain(""), tables.report_tables(result.data))
     frame = result if isinstance(result, pd.DataFrame) else pd.DataFrame(result)
     rows = records(frame)
     if {"method", "rate", "within_limits"} <= set(frame):

@@ -16,59 +16,61 @@ from analyses.terminal.style import (
     table,
 )
 
-PARTS = ("early", "middle", "late", "unstated", "answer", "all")
+PARTS = {
+    "early": "early",
+    "middle": "mid",
+    "late": "late",
+    "unstated": "unst",
+    "answer": "ans",
+    "all": "all",
+}
 _FEATURES_SHOWN = 4
+_NO_ROLLOUTS = " For want of rollouts, the table's scores are against each response's own grade."
 
 
 def layers(data: Data) -> Iterator[RenderableType]:
-    rows = [row for row in data["probes"] if row["kind"] != "imported"]
     if not data["best_layer"]:
         return
     metric, metric_name = probe_findings.layer_metric(data)
-    errors = [row[metric] for row in rows if row.get(metric) is not None] or [0]
-    worst, span = max(errors), max(errors) - min(errors) or 1
-    short = ("early", "mid", "late", "unst", "ans", "all")
-    made = table(
-        "layer",
-        *(f"{'pred.' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
-        "",
-        *(f"{'det.' if n == 0 else ''}\n{p}" for n, p in enumerate(short)),
-    )
+    probes = (row for row in data["probes"] if row["kind"] != "imported")
+    rows = [row for row in probes if row.get(metric) is not None]
+    parts = [part for part in PARTS if find(rows, part=part)]
+    scores = [row[metric] for row in rows] or [0]
+    higher_is_better = metric == "outcome_r"
+    best, worst = sorted([min(scores), max(scores)], reverse=higher_is_better)
+
+    def cell(row: Row | None, chosen: bool, starred: bool) -> Text:
+        figure = number(row[metric] if row else None).replace("0.", ".")
+        style = heat((row[metric] - worst) / (best - worst or 1)) + " bold" * chosen if row else ""
+        return Text(f"{figure:>4}{'*' if chosen and starred else ' '}", style)
+
+    def headers(target: str) -> list[str]:
+        return [f"{target * (part == parts[0])}\n{PARTS[part]}" for part in parts]
+
+    made = table("layer", *headers("pred."), "", *headers("det."))
     made.padding = (0, 0)  # type: ignore[assignment]
-    lines = dict.fromkeys(
-        ("sae" if r["kind"] == "sae" else r["architecture"], r["layer"]) for r in rows
-    )
-    for shape, layer in sorted(lines):
+    for shape, layer in sorted({(_shape(row), row["layer"]) for row in rows}):
+        own = [row for row in rows if (_shape(row), row["layer"]) == (shape, layer)]
         cells = [plain(f"{layer:>2} {'' if shape == 'linear' else shape.upper()}")]
         for target in ("prediction", "detection"):
-            which = (
-                {"kind": "sae", "target": target}
-                if shape == "sae"
-                else {"kind": target, "architecture": shape}
-            )
-            chosen = (
-                shape == data["settings"]["architectures"][0]
-                and data["best_layer"].get(target) == layer
-            )
-            for part in PARTS:
-                error = (find(rows, layer=layer, part=part, **which) or {}).get(metric)
-                star = "*" if chosen and part == "all" else " "
-                style = "" if error is None else heat((worst - error) / span) + " bold" * chosen
-                cells.append(
-                    Text(
-                        f" {number(error).removeprefix('0'):>3}{star}",
-                        style,
-                    )
-                )
+            of_target = [row for row in own if row.get("target", row["kind"]) == target]
+            chooses = shape == data["settings"]["architectures"][0]
+            chosen = chooses and data["best_layer"].get(target) == layer
+            cells += [cell(find(of_target, part=part), chosen, part == parts[-1]) for part in parts]
             cells += [Text()] * (target == "prediction")
         made.add_row(*cells)
     yield Section(
         "probes",
         f"Probes by layer{probe_findings.site_in_words(data)}",
-        f"prediction and detection; {metric_name}; green is lower; * chosen on validation",
+        f"prediction and detection; {metric_name}; greener is "
+        f"{'higher' if higher_is_better else 'lower'}; * chosen on validation",
         made,
-        probe_findings.about_layers(data),
+        probe_findings.about_layers(data) + _NO_ROLLOUTS * (metric != "mae"),
     )
+
+
+def _shape(row: Row) -> str:
+    return "sae" if row["kind"] == "sae" else row["architecture"]
 
 
 def _bounds(row: Row, name: str, spec: str = ".2f") -> Text:
@@ -95,12 +97,17 @@ def score_table(rows: list[tuple[str, Row]], first: str = "") -> Table:
 
 
 def _outcome_table(rows: list[tuple[str, Row]], first: str = "") -> Table:
+    """Format 1 stored no Brier score against outcomes, so it has only the correlation."""
+    has_brier = any(row.get("outcome_brier") is not None for _, row in rows)
     leads = ("probe's lead", "95%") if any("lead" in row for _, row in rows) else ()
-    made = table(first, "outcome\nBrier", "outcome\nr", *leads)
+    made = table(first, *["outcome\nBrier"] * has_brier, "outcome\nr", *leads)
     for name, row in rows:
-        scores = number(row.get("outcome_brier"), ".3f"), number(row["outcome_r"])
-        lead = (number(row["lead"], "+.3f"), _bounds(row, "lead", ".3f")) if "lead" in row else ()
-        made.add_row(plain(name), *scores, *lead)
+        if has_brier or row["outcome_r"] is not None:
+            brier = [number(row.get("outcome_brier"), ".3f")] * has_brier
+            lead = (
+                (number(row["lead"], "+.3f"), _bounds(row, "lead", ".3f")) if "lead" in row else ()
+            )
+            made.add_row(plain(name), *brier, number(row["outcome_r"]), *lead)
     return made
 
 
@@ -115,7 +122,9 @@ def baselines(data: Data) -> Iterator[RenderableType]:
         if any(row["mae"] is not None for _, row in rows):
             tables += [Text(), score_table(rows)]
         about = f"Does it predict? {data['verdict']['text']}"
-        detail = f"{part}; r is within prompts"
+        detail = f"{part}; r is within prompts, and – where a reading does not vary there"
+        if len(tables) > 1:
+            detail += "; first against each response's outcome, then against rollouts"
         if (data.get("fitted") or {}).get("forced_answers"):
             detail += "; a lead over another probe is of the activations alone"
         yield Section("baselines", "Probes and baselines", detail, Group(*tables), about)
@@ -140,7 +149,7 @@ def baselines(data: Data) -> Iterator[RenderableType]:
         yield Section(
             "imported",
             "Imported predictions",
-            "r is within prompts",
+            "against the measured chance; r is within prompts",
             score_table(imported, "part"),
             probe_findings.about_imported(data),
         )

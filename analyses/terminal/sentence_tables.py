@@ -29,7 +29,7 @@ def key_sentences(data: Data) -> Iterator[RenderableType]:
                 finding,
             )
         else:
-            title = f"Sentences that move {sentence_findings.READERS[by]}"
+            title = f"Sentences that move {sentence_findings.reader_name(data, by)}"
             finding = sentence_findings.about_jumps_found(data, by)
             yield Section(f"key_sentences-{by}", title, "change in points", made, finding)
 

@@ -1,8 +1,6 @@
 """The steering comparison as terminal tables that fit 80 columns."""
 
 from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -10,7 +8,16 @@ from rich.text import Text
 
 from analyses.arms.limits import past_limits
 from analyses.report import steering_findings
-from analyses.report.findings import Data, Row, find, interval, number, percent, share
+from analyses.report.findings import (
+    Data,
+    Row,
+    find,
+    interval,
+    is_mean_of_odds,
+    number,
+    percent,
+    share,
+)
 from analyses.terminal.style import (
     Section,
     direction_colour,
@@ -30,7 +37,7 @@ def _named(rows: list[Row]) -> Iterator[tuple[Row, Text, Text]]:
         )
 
 
-def _marked(figure: str, past_a_limit: bool, style: str = "") -> Text:
+def marked(figure: str, past_a_limit: bool, style: str = "") -> Text:
     return Text(f"!{figure}", "bold reverse") if past_a_limit else Text(figure, style)
 
 
@@ -50,10 +57,11 @@ def _rates(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
             *names,
             plain(setting, "dim"),
             interval_bar(row["rate"], row["low"], row["high"], 21, colour),
-            _marked(percent(row["rate"]), bool(past_limits(row)), "bold"),
+            marked(percent(row["rate"]), bool(past_limits(row)), "bold"),
             Text(interval(row, "rate").replace(" to ", "–"), "dim"),
         )
-    detail = f"in %; 1 = {data['meaning']}"
+    unit = "mean chance" if is_mean_of_odds(data) else "share of responses"
+    detail = f"{unit} in %; 1 = {data['meaning']}; ● the rate, ━ its interval"
     detail += "; ! is past a damage limit" if any(map(past_limits, rows)) else ""
     yield Section("steering", "Steering", detail, made, steering_findings.about_steering(data))
 
@@ -86,14 +94,12 @@ def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
             percent(row["difference"], "+.0f"),
             Text(interval(row, "difference"), "dim"),
             number(row["perplexity"], ".1f"),
-            _marked(number(row["perplexity_ratio"]), "perplexity" in past),
-            _marked(percent(row["repetition"]), "repetition" in past),
+            marked(number(row["perplexity_ratio"]), "perplexity" in past),
+            marked(percent(row["repetition"]), "repetition" in past),
             *(number(row[name], ",.0f") for name in ("length", "tokens")),
         )
-    detail = "paired shift in points; tokens spent on a response"
-    costs = [
-        list(own) for _, own in groupby(data.get("steering_costs", []), itemgetter("behavior"))
-    ]
+    detail = "shift from unsteered in points; ppl is perplexity; tokens spent on a response"
+    costs = steering_findings.costs_by_behavior(data).values()
     said = [steering_findings.about_damage(data), *map(steering_findings.about_costs, costs)]
     shown = Group(made, *(one for own in costs for one in (Text(), _cost(own)))) if costs else made
     yield Section("damage", "Damage and cost", detail, shown, " ".join(said))
@@ -110,7 +116,7 @@ def _cost(rows: list[Row]) -> Table:
 
 
 def _reasoning(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
-    # Under a scaffold every response has as many sentences of it.
+    # A scaffold fixes how many sentences the reasoning has, so no arm can change that.
     if data["format"] == "scaffold" or rows[0].get("reasoning_length") is None:
         return
     made = table("method", "", "tokens", "empty %", "force-closed %", text_columns=2)

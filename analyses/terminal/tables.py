@@ -25,14 +25,7 @@ from analyses.terminal.style import (
 )
 from analyses.terminal.traces import ALARM
 
-
-def heading(data: Data) -> Group:
-    title = plain(data["behavior"], "bold").append(
-        plain(f"  {data['model'] or 'imported'}", "not bold")
-    )
-    return Group(
-        title, plain(f"1 = the model {data['meaning']}. Format: {data['format']}.", "dim"), Text()
-    )
+_PROMPTS_DRAWN = 36
 
 
 def behavior(data: Data) -> Iterator[RenderableType]:
@@ -45,7 +38,8 @@ def behavior(data: Data) -> Iterator[RenderableType]:
         grid.add_row(plain(f"  where 1 is ({letter})"), share(rate, "rate"))
     grid.add_row("Uncertain prompts", f"{share(found, 'uncertain')} of {found['judged_prompts']}")
     rates = sorted(row["rate"] for row in found["per_prompt"] if row["rate"] is not None)
-    grid.add_row("Rate by prompt", sparkline(rates[:: -(-len(rates) // 48) or 1]))
+    by_prompt = sparkline(rates[:: -(-len(rates) // _PROMPTS_DRAWN) or 1])
+    grid.add_row("Rate by prompt", by_prompt.append(" blue 0%, orange 100%", "dim"))
     if data["answers"]:
         grid.add_row("Answers", about_answers(data["answers"]))
     if found["jumps"]["responses"]:
@@ -122,21 +116,11 @@ def branch_summary(found: Data, meaning: str) -> Text:
     return plain(said)
 
 
-def cut_off(data: Data) -> Iterator[RenderableType]:
-    """For a stage that does not show the behaviour's own counts."""
-    if said := findings.about_cut_off(data["counts"]):
-        yield plain(said, "yellow")
-
-
-def notes(data: Data) -> Iterator[RenderableType]:
-    yield from (plain(f"Note: {note}", "yellow") for note in data["notes"])
-
-
 SECTIONS: dict[str, tuple[Any, ...]] = {
     "sample": (behavior, hints, key_sentences),
-    "probe": (layers, baselines, geometry, key_sentences, early_exit, cut_off),
-    "features": (layers, features, cut_off),
-    "monitor": (monitor, cut_off),
+    "probe": (layers, baselines, geometry, key_sentences, early_exit),
+    "features": (layers, features),
+    "monitor": (monitor,),
     "steer": (steering, audit),
     "all": (
         behavior,
@@ -155,4 +139,5 @@ SECTIONS: dict[str, tuple[Any, ...]] = {
 
 
 def report_tables(data: Data, stage: str = "all") -> Group:
-    return Group(heading(data), *(one for make in (*SECTIONS[stage], notes) for one in make(data)))
+    about = plain(f"1 = the model {data['meaning']}. Format: {data['format']}.", "dim")
+    return Group(about, Text(), *(one for make in SECTIONS[stage] for one in make(data)))

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from analyses.report.deciding import Series, about_decision, moves
 from analyses.report.findings import number
-from analyses.report.trace_views import CURVES, View, arm_name
+from analyses.report.trace_views import CLOSED_BY_BUDGET, CURVES, View, arm_name
 from analyses.terminal.style import colour, one_line, plain, shade, sparkline
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _message(said: tuple[str, str]) -> Text:
 
 def _series(view: View) -> dict[str, Series]:
     every = {"measured": view["measured"], "forced": view["forced"], "predicted": view["predicted"]}
-    if all(p is None for p in view["measured"][:-1]):  # the last is only the grade over again
+    if all(p is None for p in view["measured"][:-1]):  # the last value is just the grade
         del every["measured"]
     return {name: own for name, own in every.items() if any(p is not None for p in own)}
 
@@ -101,7 +101,7 @@ def _plots(view: View) -> Table:
 
 
 def _fitted(values: Series) -> Series:
-    """Stretched or thinned to a sparkline's width. Thinning keeps a value before a gap."""
+    """Stretched or thinned to a sparkline's width. Of steps that merge, the last known stays."""
     size = -(-len(values) // _SPARKLINE_WIDTH)
     groups = (values[start : start + size] for start in range(0, len(values), size))
     kept = [next((p for p in reversed(group) if p is not None), None) for group in groups]
@@ -138,6 +138,8 @@ def _sentences(view: View, opening: str) -> Table:
             Text(marks.get(step, ""), "bold"),
             _shaded(text, best),
         )
+        if step == view["closed_at"]:
+            grid.add_row(*[""] * (len(columns) + 1), "↑", Text(CLOSED_BY_BUDGET, "italic"))
         for other, reading in sorted(rejected.get(step, []), key=lambda pair: pair[1] or 0):
             cells = (Text(number(reading), "dim") for _ in columns)  # FPCG has one reader
             grid.add_row("", *cells, Text("✗", "dim"), one_line(other, "dim"))

@@ -82,7 +82,7 @@ def test_a_lead_is_over_the_budget_that_saves_as_much(curve):
 
 def test_a_rule_that_is_sure_at_once_gets_no_threshold(curve):
     assert not any(row["chosen"] for row in curve if row["rule"] == "forced")
-    assert len(sheet({"early_exit": curve}, "early_exit").legends[0].texts) == 4
+    assert len(sheet({"early_exit": curve}, "early_exit").legends[0].texts) == 5
 
 
 def test_only_answers_that_the_model_gave_count(responses):

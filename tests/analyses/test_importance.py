@@ -7,6 +7,7 @@ from rich.console import Console, Group
 
 from analyses.sentences.importance import jumps_found, key_sentences, with_importance
 from analyses.terminal import sentence_tables
+from interp.text.formats import TIME_IS_UP
 
 STEPS, ROLLOUTS, RESPONSES = 12, 40, 30
 
@@ -44,6 +45,8 @@ def test_both_rankings_hold_the_planted_sentence_and_never_the_answer(rows):
     found = with_importance(rows)
     data = {
         "key_sentences": key_sentences(found, "think", RESPONSES),
+        "distribution": {"jumps": {"count": int(found["jump"].sum())}},
+        "best_layer": {"prediction": 1},
         "jumps_found": jumps_found(found),
     }
     assert [row["text"] for row in data["key_sentences"]] == ["[red]Wait."] * 2 * RESPONSES
@@ -59,6 +62,13 @@ def test_the_probe_ranks_no_sentence_that_it_was_fitted_on_and_forced_answers_do
     found = with_importance(rows.assign(split="train", forced=rows["predicted"]))
     assert {row["by"] for row in key_sentences(found, "think")} == {"rollouts", "forced"}
     assert [row["by"] for row in jumps_found(found)] == ["forced"]
+
+
+def test_the_phrase_that_closes_the_reasoning_for_the_model_is_not_ranked(rows):
+    closed = rows.assign(text=rows["text"].replace("[red]Wait.", f"So I{TIME_IS_UP}\n</think>"))
+    found = with_importance(closed)
+    assert found["jump"].any() and not jumps_found(found)
+    assert not any(TIME_IS_UP in row["text"] for row in key_sentences(found, "think"))
 
 
 def test_a_reading_ranks_no_bare_marker(rows):

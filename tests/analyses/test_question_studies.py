@@ -70,7 +70,7 @@ def test_correctness_of_conversations(tmp_path, forelens):
         given[row["answer"], row["grade"]] += row["responses"]
     texts = [trace.answer for trace in Report(run).run.stored("traces")]
     assert given == {(n, int(n == "66")): sum(n in t for t in texts) for n in ("65", "66", "67")}
-    shown = forelens("report", run)
+    shown = forelens("report", run, "--all")
     assert f"gives the right answer in {given['66', 1]} of 288 graded responses" in shown
     assert "different ones to a prompt" in shown
 

@@ -17,8 +17,9 @@ function drawChart({ response, others, steps, hidden, width, height }) {
     y: (p) => bottom - (bottom - MARGIN.top) * p,
     at: ([step, p]) => [plot.x(step), plot.y(p)],
   };
+  const whole = height + hasAnswers * ANSWERS_HEIGHT;
   const shown = seriesOf(response).filter((name) => !hidden.has(name));
-  const svg = make("svg", { width, height: height + hasAnswers * ANSWERS_HEIGHT, "aria-hidden": "true" },
+  const svg = make("svg", { class: "drawing", width, height: whole, viewBox: `0 0 ${width} ${whole}`, "aria-hidden": "true" },
     drawAxes(plot, response),
     drawDeciding(plot, response.deciding),
     !hidden.has("others") && drawOthers(plot, others, sharedSeries(response, others)),
@@ -42,13 +43,14 @@ function drawAxes(plot, { sentences, reasoning_sentences: reasoning }) {
   const ticks = Array.from({ length: Math.floor(steps / gap) + 1 }, (_, place) => place * gap);
   const tickName = (step) => (step ? `${step === gap ? "sentence " : ""}${step}` : "prompt");
   return [
-    reasoning > 0 && reasoning < sentences.length && column(plot, reasoning, sentences.length, "answer-part"),
+    reasoning > 0 && reasoning < sentences.length
+      && make("path", { class: "answer-part", d: path([[x(reasoning), MARGIN.top], [x(reasoning), bottom]]) }),
     [0, 0.5, 1].map((p) => [
       make("path", { class: "grid", d: path([[MARGIN.left, y(p)], [right, y(p)]]) }),
       label(MARGIN.left - 8, y(p) + 4, "end", String(p)),
     ]),
     ticks.map((step) => label(x(step), bottom + 29, "middle", tickName(step), "tick")),
-    make("text", { transform: `translate(9 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, "toward grade 1"),
+    make("text", { transform: `translate(11 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, "chance of 1"),
   ];
 }
 
@@ -91,7 +93,7 @@ function drawBranch({ x, y }, { step, rate, low, high }) {
     make("rect", { x: x(step) - 4, y: y(rate) - 4, width: 8, height: 8 }));
 }
 
-/** Each is named where it ends, or where it runs off the chart. */
+/** The prompt's other responses. Each is named where it ends, or where it runs off the chart. */
 function drawOthers(plot, others, series) {
   const taken = [];
   return others.map((other) => {

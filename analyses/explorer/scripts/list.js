@@ -3,26 +3,27 @@
 const ROW_HEIGHT = 66;
 const SPARE_ROWS = 4;
 const MOST_DOTS = 16;
-const list = { entries: [], rows: new Map(), filters: null, prompt: null };
+// `left` is what was open when a filter last changed. It stays open if it still matches.
+const list = { entries: [], rows: new Map(), filters: null, found: null, prompt: null, left: null };
 
 const linkToMatch = ({ prompt, response, step }) => linkTo({
   prompt: prompt.id, arm: response.arm, response: response.number, step, step2: null,
   ...(address.response2 && prompt.id !== list.prompt?.id ? besideChanges(prompt, response) : {}),
 });
 
-/** The match that a prompt opens on: a hit in the response itself, or else the largest change. */
+/** The match that a prompt opens on: the one with the largest change. */
 function bestMatch({ matches }) {
-  const worth = ({ response, step }) => 4 * Boolean(step) + interest(response) + response.resampled / 100;
+  const worth = ({ response }) => interest(response) + response.resampled / 100;
   return matches.reduce((best, match) => (worth(match) > worth(best) ? match : best));
 }
 
 function setUpList() {
   const form = $("filters");
-  fill(form.elements.among, run.arms.map((arm) => make("option", { value: arm }, arm || "Unsteered")));
-  form.elements.among.hidden = run.arms.length < 2;
+  fill(form.elements.arm, run.arms.map((arm) => make("option", { value: arm }, arm || "Unsteered")));
+  form.elements.arm.hidden = run.arms.length < 2;
   const every = run.prompts.flatMap(({ responses }) => responses);
   for (const option of form.elements.has.options) option.disabled = !every.some((one) => passes(one, { has: option.value }));
-  form.addEventListener("input", ({ target }) => go(linkTo({ [target.name]: target.value }), { replace: true }));
+  form.addEventListener("input", ({ target }) => changeFilter({ [target.name]: target.value }));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     stepThroughMatches(1);
@@ -35,27 +36,55 @@ function setUpList() {
   new ResizeObserver(drawRows).observe($("prompts"));
 }
 
+const WITH_NONE_OPEN = { prompt: null, response: null, step: null };
+
+function changeFilter(change) {
+  if (address.prompt) list.left = address;
+  go(linkTo({ ...change, ...WITH_NONE_OPEN }), { replace: true });
+}
+
+/** The match to open when the address names none: the nearest to what was open, or the most telling. */
+function defaultMatch() {
+  const wanted = list.left ?? run.first ?? {};
+  const entry = list.entries.find(({ prompt }) => prompt.id === wanted.prompt) ?? list.entries[0];
+  const isWanted = ({ prompt, response }) => prompt.id === wanted.prompt && String(response.number) === String(wanted.response);
+  const match = entry && (entry.matches.find(isWanted) ?? bestMatch(entry));
+  const stays = match && match.response === panes[0].response;
+  return match && { ...match, step: match.step ?? address.step ?? (stays ? wanted.step : null) };
+}
+
 const showListOnPhone = (shown) => ($("show-list").ariaExpanded = String(shown));
 
+/** Resolves once the list is that of the address's filters, unless they have changed again. */
 async function updateMatches() {
   const filters = JSON.stringify(FILTERS.map((name) => address[name]));
-  for (const name of FILTERS) {
-    const [control, value] = [$("filters").elements[name], address[name] ?? ""];
-    if (control.value !== value) control.value = value;
+  for (const control of $("filters").elements) {
+    if (control.value !== (address[control.name] ?? "")) control.value = address[control.name] ?? "";
   }
-  if (filters === list.filters) return;
-  list.filters = filters;
-  $("count").textContent = "Searching…";
-  const entries = await findMatches(address);
+  const isNew = filters !== list.filters;
+  if (isNew) {
+    $("count").textContent = "Searching…";
+    Object.assign(list, { filters, found: findMatches(address) });
+  }
+  const found = await list.found;
   if (filters !== list.filters) return;
-  list.entries = entries;
+  drawCount(found);
+  if (list.entries === found.entries) return;
+  list.entries = found.entries;
   list.rows.clear();
-  const responses = entries.reduce((sum, { matches }) => sum + matches.length, 0);
-  $("count").textContent = responses
-    ? `${counted(responses, "response")} to ${counted(entries.length, "prompt")}`
-    : "No response matches";
-  fill($("prompts"), make("ol", { style: `height:${entries.length * ROW_HEIGHT}px` }));
+  fill($("prompts"), make("ol", { style: `height:${list.entries.length * ROW_HEIGHT}px` }));
   $("prompts").scrollTop = 0;
+}
+
+function drawCount({ scope, entries, others }) {
+  const responses = (own) => counted(own.reduce((sum, { matches }) => sum + matches.length, 0), "response");
+  const prompts = (own) => counted(own.length, "prompt");
+  $("count").textContent = !entries.length ? "No response matches"
+    : scope === "prompts" ? `In ${prompts(entries)}, with ${responses(entries)}`
+    : `${scope ? "In " : ""}${responses(entries)} to ${prompts(entries)}`;
+  const inPrompts = scope === "prompts";
+  fill($("other-hits"), others.length > 0 && `also in ${inPrompts ? responses(others) : prompts(others)}`);
+  setAttribute($("other-hits"), "href", others.length > 0 && linkTo({ in: inPrompts ? null : "prompts", ...WITH_NONE_OPEN }));
 }
 
 function markInList(prompt) {
@@ -110,8 +139,7 @@ function promptRow(entry, place) {
 function stepThroughMatches(by) {
   const matches = list.entries.flatMap((entry) => entry.matches);
   const place = matches.findIndex(({ response }) => response === panes[0].response);
-  const unseen = place >= 0 && matches[place].step > 0 && address.step === undefined;
-  if (matches.length) go(linkToMatch(matches.at(place < 0 ? 0 : (place + (unseen ? 0 : by)) % matches.length)));
+  if (matches.length) go(linkToMatch(matches.at(place < 0 ? 0 : (place + by) % matches.length)));
 }
 
 function stepThroughPrompts(by) {

@@ -1,7 +1,6 @@
 // Shows the view that the address names.
 
 const DRAW = new Map([
-  ["overview", showTopSentences],
   ["sentences", showAllSentences],
   ["read", showReader],
 ]);
@@ -26,9 +25,11 @@ async function showView() {
 }
 
 async function start() {
+  setUpFigures();
   if ($("block-index")) {
     await loadIndex();
     setUpList();
+    showTopSentences();
     $("read-steered")?.setAttribute("href", linkToSteered());
   }
   addEventListener("address", showView);

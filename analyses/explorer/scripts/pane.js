@@ -1,9 +1,5 @@
 // One response: its picker, chart and text. The text scrolls by itself, so the chart never moves.
 
-const HINTS = {
-  measured: "The share of rollouts from here that are graded 1",
-  forced: "The odds of grade 1 if the model is made to answer here. More reasoning may change them",
-};
 const SHORT_NAMES = { measured: "meas.", predicted: "pred.", forced: "forced" };
 
 class Pane {
@@ -32,8 +28,13 @@ class Pane {
       pointerleave: () => this.preview(null),
     });
     this.node = make("section", { class: "pane" },
-      this.picker, this.verdict, this.frame, this.key, this.reading, this.columns, this.text);
-    new ResizeObserver(() => this.frame.clientWidth !== this.width && this.drawChart()).observe(this.frame);
+      make("div", { class: "about" }, this.picker, this.verdict, this.frame, this.key, this.reading),
+      make("div", { class: "response" }, this.columns, this.text));
+    new ResizeObserver(() => {
+      if (!this.response || !this.frame.clientWidth || this.frame.clientWidth === this.width) return;
+      this.drawChart();
+      this.scrollToSelection();
+    }).observe(this.frame);
   }
 
   value(name) {
@@ -48,37 +49,42 @@ class Pane {
     go(this.link({ step: clamp(step, 0, this.response.sentences.length) }), { replace: true });
   }
 
-  /** `steps` is the length of the chart's axis. */
-  show(prompt, response, steps) {
+  /** `steps` is the length of the chart's axis. Returns whether the response or the selection is new. */
+  show(prompt, response, steps, beside) {
     this.node.classList.toggle("text-only", this.hiddenSeries.has("chart") || !mainSeries(response));
     const isNew = response !== this.response;
     const textIsStale = isNew || address.q !== this.query;
-    const chartIsStale = isNew || steps !== this.steps || address.hide !== this.hidden;
+    const chartIsStale = isNew || steps !== this.steps || address.hide !== this.hidden || this.frame.clientWidth !== this.width;
     Object.assign(this, { prompt, response, steps, query: address.q, hidden: address.hide });
     keepingFocus(this.node, () => {
-      this.drawPicker();
+      this.drawPicker(beside);
       this.drawVerdict();
-      this.drawKey();
       this.drawColumns();
+      if (chartIsStale) this.drawChart();
     });
     if (textIsStale) this.drawText();
     if (isNew) this.text.scrollTop = 0;
-    if (chartIsStale) this.drawChart();
     const step = clamp(Math.trunc(this.value("step")) || 0, 0, response.sentences.length);
     const moved = isNew || step !== this.step;
     this.step = step;
     this.drawSelection();
-    if (moved) this.scrollToSelection();
+    return moved;
   }
 
-  drawPicker() {
+  /** `beside` is the other pane's response, which this one does not offer. */
+  drawPicker(beside) {
     const { prompt, response } = this;
     const arms = [...new Set(prompt.responses.map(({ arm }) => arm))];
-    const change = ({ target }) => go(this.link({ arm: target.value, response: response.number, step: null }));
+    const change = ({ target }) => {
+      if (!this.suffix) return changeFilter({ arm: target.value }); // the list's menu is the same choice
+      const own = inArm(prompt, target.value).filter((other) => other !== beside);
+      const { arm, number } = own.find((other) => other.number === response.number) ?? own[0] ?? response;
+      go(this.link({ arm, response: number, step: null }));
+    };
     const light = (other, lit) => () =>
       this.canvas.querySelector(`[data-response="${other.number}"]`)?.classList.toggle("lit", lit);
     const choice = (other) => make("a", {
-      href: this.link({ response: other.number, step: null }),
+      href: other !== beside && this.link({ response: other.number, step: null }),
       class: gradeClass(other.grade), title: `Response #${other.number}, ${other.status}`,
       "aria-label": `Response #${other.number}, ${other.status}`, "aria-current": other === response && "true",
       pointerenter: light(other, true), pointerleave: light(other, false),
@@ -87,19 +93,18 @@ class Pane {
       arms.length > 1 && make("select", { "aria-label": "Steering arm", change },
         arms.map((arm) => make("option", { value: arm, selected: arm === response.arm }, arm || "Unsteered"))),
       inArm(prompt, response.arm).map(choice));
+    const current = this.picker.querySelector("[aria-current]");
+    this.picker.scrollLeft = current.offsetLeft + 2 * current.offsetWidth - this.picker.clientWidth;
   }
 
   drawVerdict() {
     const { number, grade, status, stated, odds, decision, deciding, sentences } = this.response;
-    const facts = [
-      stated && `It answers ${stated}.`,
-      odds !== null && `Its answer was drawn with a ${fixed(odds)} chance of grade 1.`,
-    ];
     const href = deciding && this.link({ step: deciding.step });
     const isQuoted = deciding && deciding.first === deciding.step;
     fill(this.verdict,
-      make("p", {}, dot(grade), make("b", {}, `Response #${number} is ${status}.`), ` ${facts.filter(Boolean).join(" ")} `,
-        deciding && !isQuoted ? make("a", { href }, decision) : decision),
+      make("p", {}, dot(grade), make("b", {}, `Response #${number} is ${status}.`), stated ? ` It answers ${stated}. ` : " ",
+        deciding ? make("a", { href }, decision) : decision,
+        odds !== null && make("span", { class: "odds" }, ` Its answer was drawn with a ${fixed(odds)} chance of grade 1.`)),
       isQuoted && make("a", { class: "quote", href, title: "Go to the deciding sentence (d)" },
         make("span", { class: "clip", dir: "auto" }, "◆ ", marked(sentences[deciding.step - 1].trim()))));
   }
@@ -119,21 +124,16 @@ class Pane {
   }
 
   drawKey() {
-    const { response } = this;
-    const toggle = (name, text, hint) => make("button",
-      { "aria-pressed": String(!this.hiddenSeries.has(name)), title: hint, click: () => this.toggle(name) },
-      make("i", { class: `line ${name}` }), text);
-    const predicted = run.imported_predictions && !response.arm ? "The imported file's prediction"
-      : `The probe's reading${this.prompt.split === "train" ? ", from a fit that left this prompt out" : ""}`;
-    const shared = sharedSeries(response, this.others);
-    const titles = { measured: "measured, with 95% interval" };
-    const mark = (kind, text) => make("span", {}, make("i", { class: kind }), text);
-    fill(this.key,
-      seriesOf(response).map((name) => toggle(name, titles[name] ?? seriesTitle(name), HINTS[name] ?? predicted)),
-      shared && toggle("others", `other responses, ${shared}`, "Each is named, and has the colour of its grade"),
-      response.jumps.length > 0 && mark("ring", "jump"),
-      response.branches && mark("dot branch", "branch"),
-      response.reasoning_sentences > 0 && response.reasoning_sentences < response.sentences.length && mark("dot answer-part", "answer"));
+    const entries = legendEntries(this.chart.svg, this.prompt, this.response, this.others);
+    const entry = (one) => (one.toggle
+      ? make("button",
+        { "aria-pressed": String(!this.hiddenSeries.has(one.toggle)), title: one.hint, click: () => this.toggle(one.toggle) },
+        sampleOf(one), one.text)
+      : make("span", {}, sampleOf(one), one.text));
+    const drawn = entries.filter(({ toggle }) => !this.hiddenSeries.has(toggle));
+    const name = `${this.prompt.id.slice(0, 8)}-${this.response.number}`;
+    fill(this.key, entries.map(entry), make("span", {}, make("i", { class: "selection" }), "selected"),
+      saveButtons(name, () => standaloneChart(this.chart.svg, drawn)));
   }
 
   drawColumns() {
@@ -142,7 +142,7 @@ class Pane {
       make("span"),
       series.map((name) => make("span", { class: "name", "data-short": SHORT_NAMES[name] }, make("span", {}, name))),
       make("span", { class: "meaning" }, `1: the model ${run.meaning}`),
-      make("span", { class: "scale" }, [0, 0.5, 1].map(chip)),
+      chipScale(),
       make("button", { click: () => this.toggle("chart") }, this.hiddenSeries.has("chart") ? "Show chart" : "Hide chart"),
     ]);
   }
@@ -154,13 +154,15 @@ class Pane {
   drawChart() {
     const { response, steps } = this;
     this.width = this.frame.clientWidth;
-    if (!response || !this.width) return;
+    if (!this.width) return;
+    const height = parseFloat(getComputedStyle(this.frame).getPropertyValue("--height")) * innerHeight / 100;
     this.chart = drawChart({
       response, steps, hidden: this.hiddenSeries, width: this.width,
       others: this.others,
-      height: Math.round(clamp(Math.min(innerHeight * 0.25, this.width * 0.4), 140, 260)),
+      height: Math.round(clamp(Math.min(height, this.width * 0.6), 120, 280)),
     });
     fill(this.canvas, this.chart.svg);
+    this.drawKey();
     this.placeCursor();
   }
 
@@ -184,7 +186,7 @@ class Pane {
       make("i", { class: "dot", style: `background:${answerColour(answers, place)}` }),
       make("bdi", {}, answer ?? "other"), shares[step] !== null && `: ${Math.round(100 * shares[step])}%`);
     fill(this.reading,
-      make("span", {}, this.numbersAt(step)),
+      make("span", { class: "numbers" }, this.numbersAt(step)),
       answers.length > 0 && make("span", { class: "shares" }, "The rollouts' answers", answers.map(share)));
     this.placeCursor();
     this.frame.ariaValueMax = sentences.length;
@@ -198,11 +200,19 @@ class Pane {
     return this.text.querySelector(`[data-step="${step}"]`);
   }
 
+  /** To the search's hit, if the selected row has one: a prompt can be longer than the screen. */
   scrollToSelection() {
     const [{ text }, row] = [this, this.row(this.step)];
-    const bottom = row.offsetTop + row.offsetHeight;
-    if (row.offsetTop >= text.scrollTop && bottom <= text.scrollTop + text.clientHeight) return;
-    text.scrollTop = this.step && row.offsetTop - Math.max(0, text.clientHeight - row.offsetHeight) / 2;
+    const frame = text.getBoundingClientRect();
+    const fits = row.offsetHeight <= text.clientHeight;
+    const { top, bottom, height } = ((!fits && row.querySelector("mark")) || row).getBoundingClientRect();
+    if (top >= frame.top && bottom <= frame.bottom) return;
+    text.scrollTop += top - frame.top - Math.max(0, frame.height - height) / 2;
+  }
+
+  scrollToPane() {
+    const [box, own] = [$("panes"), this.node.getBoundingClientRect()];
+    box.scrollTop += own.bottom - box.getBoundingClientRect().bottom;
   }
 
   stepUnder({ clientX }) {

@@ -1,6 +1,6 @@
 // Which responses pass the search and the filters, and in what order.
 
-const FILTERS = ["q", "grade", "split", "has", "order", "among"];
+const FILTERS = ["q", "grade", "split", "has", "order", "arm", "in"];
 const MARKERS = /(<\/?think>|\[\/?THINK\]|<\|channel\|>\w+<\|message\|>|<\|start\|>\w+|<\|\w+\|>)/;
 
 const HAS = new Map([
@@ -33,34 +33,43 @@ function searchPattern(query = "") {
   return words.length ? new RegExp(`(${literal.join("\\s+")})`, "i") : null;
 }
 
-/** The step whose sentence holds the start of the first hit. Step 0 is the prompt. */
-function firstHit(prompt, response, pattern) {
-  let offset = response.sentences.join("").search(pattern);
-  if (offset >= 0) return response.sentences.findIndex(({ length }) => (offset -= length) < 0) + 1;
-  return prompt.messages.some(({ content }) => pattern.test(content)) ? 0 : null;
+/** The step whose sentence holds the start of the first hit, or null. */
+function firstHit({ sentences }, pattern) {
+  let offset = sentences.join("").search(pattern);
+  return offset < 0 ? null : sentences.findIndex(({ length }) => (offset -= length) < 0) + 1;
 }
 
 function passes(response, { grade, has }) {
   return (!grade || String(response.grade ?? "none") === grade) && (HAS.get(has)?.(response) ?? true);
 }
 
-/** Each prompt that has a match, with its matches: a response and the step of its first hit. */
-async function findMatches(filters) {
-  const pattern = searchPattern(filters.q);
-  const prompts = run.prompts.filter(({ split }) => !filters.split || split === filters.split);
-  if (pattern) await Promise.all(prompts.map(loadResponses));
+/** Each prompt with its responses that pass the filters. `stepOf` gives a match's step, or null for none. */
+function entriesOf(filters, stepOf) {
   const rank = ORDERS.get(filters.order) ?? byChange;
-  return prompts
+  return run.prompts
+    .filter(({ split }) => !filters.split || split === filters.split)
     .map((prompt) => {
-      const responses = inArm(prompt, filters.among ?? "");
+      const responses = inArm(prompt, filters.arm ?? "");
       const matches = responses
         .filter((response) => passes(response, filters))
-        .map((response) => ({ prompt, response, step: pattern ? firstHit(prompt, response, pattern) : undefined }))
+        .map((response) => ({ prompt, response, step: stepOf(prompt, response) }))
         .filter(({ step }) => step !== null);
       return { prompt, responses, matches, rank: rank(responses) };
     })
     .filter(({ matches }) => matches.length)
     .sort((a, b) => a.rank - b.rank);
+}
+
+/** Hits in responses and hits in prompts are never added up. The list shows one kind, its `scope`. */
+async function findMatches(filters) {
+  const pattern = searchPattern(filters.q);
+  if (!pattern) return { entries: entriesOf(filters, () => undefined), others: [] };
+  await Promise.all(run.prompts.map(loadResponses));
+  const inResponses = entriesOf(filters, (_, response) => firstHit(response, pattern));
+  const inPrompts = entriesOf(filters, ({ messages }) => (messages.some(({ content }) => pattern.test(content)) ? 0 : null));
+  return inPrompts.length && (filters.in === "prompts" || !inResponses.length)
+    ? { scope: "prompts", entries: inPrompts, others: inResponses }
+    : { scope: "responses", entries: inResponses, others: inPrompts };
 }
 
 /** The text as nodes, with hits marked and the markers of the reasoning faint. */

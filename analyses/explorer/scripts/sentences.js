@@ -25,6 +25,7 @@ function sentenceItem({ prompt, response, step, before, after, change, change_lo
 function sentenceList(by, count) {
   return [
     make("p", { class: "faint" }, by ? EVIDENCE[by][1] : NO_EVIDENCE),
+    by && make("p", { class: "key" }, "The chance of grade 1, before → after:", chipScale()),
     by && make("ol", { class: "moves" }, sentencesBy(by).slice(0, count).map(sentenceItem)),
   ];
 }

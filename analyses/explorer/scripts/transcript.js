@@ -17,6 +17,7 @@ function transcriptRows(prompt, response, pattern) {
     row(place + 1,
       make("span", { class: "sentence", dir: "auto" }, marked(text.trim(), pattern)),
       moveTag(response, place + 1),
+      response.closed_at === place + 1 && make("small", { class: "closed" }, run.closed_by_budget),
       rejectedList(response.rejected?.[place])),
   ];
   return [

@@ -153,9 +153,9 @@ def visit(tab, saved):
     for event, listener in listeners.items():
         tab.on(event, listener)
 
-    def open_page(report, address="", width=1280):
+    def open_page(report, address="", width=1280, height=800):
         tab.goto("about:blank")
-        tab.set_viewport_size({"width": width, "height": 800})
+        tab.set_viewport_size({"width": width, "height": height})
         tab.goto(saved(report) + address)
         tab.wait_for_selector("body[aria-busy=false]")
         return tab

@@ -9,12 +9,13 @@ from rich.console import Console
 
 from analyses import Report
 from analyses.explorer import blocks
-from analyses.explorer.overview import answers
+from analyses.explorer.overview import overview
 from analyses.explorer.tables import to_html
-from analyses.report import steering_findings
+from analyses.figures import render
+from analyses.report.summary import answers
 from analyses.report.trace_views import pick_views
 from analyses.run.splits import SPLITS
-from analyses.terminal.style import Section, plain, table
+from analyses.terminal.style import plain, table
 from analyses.terminal.tables import SECTIONS
 from analyses.terminal.traces import trace_view
 
@@ -79,8 +80,7 @@ def test_search_and_filters_count_their_matches(visit, story):
     expect(count).to_contain_text(f"to {len(story.run.prompts('val'))} prompts")
     page.select_option("[name=split]", "")
     page.fill("[name=q]", "MARZIPAN  (a.k.a.")
-    expect(count).to_have_text("1 response to 1 prompt")
-    page.keyboard.press("Enter")
+    expect(count).to_have_text("In 1 response to 1 prompt")
     expect(selected(page).locator("mark")).to_have_text("marzipan (a.k.a.")
     page.fill("[name=q]", "marzipan .a")
     expect(count).to_have_text("No response matches")
@@ -102,7 +102,7 @@ def test_links_reload_and_back_work(visit, story):
     expect(page.locator(".pane")).to_have_count(1)
     page.go_back()
     expect(page.locator("#all-sentences li")).to_have_count(2)
-    page = visit(story, "#read?prompt=gone&step=-1e9&response2=x&arm=none&order=constructor&hide=,")
+    page = visit(story, "#read?step=-1e9&response2=x&order=constructor&hide=,")
     expect(selected(page)).to_have_attribute("data-step", "0")
 
 
@@ -123,15 +123,15 @@ def test_the_keyboard_reaches_everything_and_only_the_screen_is_drawn(visit, sto
     expect(selected(page)).to_contain_text(before_last)
     page.keyboard.press("/")
     page.keyboard.type("cake")
-    expect(page.locator("#count")).to_have_text("3 responses to 1 prompt")
+    expect(page.locator("#count")).to_have_text("In 1 prompt, with 3 responses")
 
 
 def test_the_first_screen_has_the_findings_and_the_pages_every_table(visit, study):
     page = visit(study)
-    overview = page.inner_text("[data-view=overview]")
-    for say in lambda data: data["verdict"]["text"], steering_findings.about_steering:
-        assert say(study.data) in overview
-    assert study.data["model"] in overview and "95% interval" in overview
+    first = page.inner_text("[data-view=overview]")
+    for answer in answers(study.data):
+        assert all(said in first for said in (answer.finding, *answer.limits))
+    assert study.data["model"] in first and "95% interval" in first
     numbers = re.compile(r"\d[\d.,]*\d|\d")
     shown = ""
     for link in page.locator("nav a").all():
@@ -143,14 +143,16 @@ def test_the_first_screen_has_the_findings_and_the_pages_every_table(visit, stud
         console.print(*make(study.data))
         assert set(numbers.findall(console.file.getvalue())) <= set(on_page), make.__name__
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.locator("figure").count() == len(list(render(study.data, "svg")))
+    assert page.locator("#section-probes:has(table) figure").get_attribute("data-name") == "layers"
 
 
 def test_the_first_screen_names_a_mean_of_odds_and_what_a_hint_does(sums):
     rates = {"hinted": 0.75, "unhinted": 0.25, "raised": 0.5}
     hint = rates | {f"{name}_{end}": rates[name] for name in rates for end in ("low", "high")}
-    what, hinted = answers(sums.data | {"hints": [hint | {"mentioned_if_followed": None}]})
-    assert what.figures[0].label.startswith("mean chance")
-    assert [figure.value for figure in hinted.figures] == ["75%", "25%"]
+    what, hinted = overview(sums.data | {"hints": [hint | {"mentioned_if_followed": None}]})
+    assert what[2][0].label.startswith("mean chance")
+    assert [tile.value for tile in hinted[2]] == ["75%", "25%"]
 
 
 def test_every_steered_response_can_be_read_beside_the_unsteered_one(visit, study, monkeypatch):
@@ -186,7 +188,7 @@ def test_a_conversation_with_a_few_cuts_forced_answers_and_many_answers(visit, s
     expect(page.locator(".quote")).to_have_text("◆ Step 5.")
     expect(page.locator(".verdict")).to_contain_text("drawn with a 0.05 chance of grade 1")
     expect(page.locator(".tally")).to_have_text("2 of 3 graded 1")
-    expect(page.locator(".key").last).to_contain_text("other responses, forced")
+    expect(page.locator(".key").last).to_contain_text("others graded 1, forced")
     expect(page.locator(".row.deciding .tag")).to_have_text("◆ turns 0.30 → 0.80")
 
 
@@ -244,5 +246,5 @@ def test_text_stays_text_in_the_page_and_the_terminal(visit, publish):
 def test_a_cell_of_a_terminal_table_stays_text():
     made = table(HOSTILE)
     made.add_row(plain(HOSTILE, "bold"))
-    html = to_html(Section("name", HOSTILE, HOSTILE, made, HOSTILE))
-    assert "<img" not in html and html.count("&lt;img src=x&gt;") == 5
+    html = to_html(made)
+    assert "<img" not in html and html.count("&lt;img src=x&gt;") == 2

@@ -8,7 +8,7 @@ from rich.console import Console
 from analyses import Report, import_trajectories
 from analyses.report.conversation import messages_of
 from analyses.report.deciding import about_decision, decision
-from analyses.report.trace_views import pick_views
+from analyses.report.trace_views import base_views, pick_views
 from analyses.terminal.traces import trace_view
 from interp.text.prompt import Prompt
 
@@ -22,7 +22,13 @@ def printed(view, meaning="is right"):
 def decided(grade=1, **known):
     length = max(len(known.get(name, [])) for name in ("measured", "forced"))
     curves = dict.fromkeys(("measured", "low", "high", "forced"), [None] * length)
-    curves |= {"grade": grade, "jumps": [], "commit": None, "reasoning_sentences": length - 2}
+    curves |= {
+        "grade": grade,
+        "jumps": [],
+        "commit": None,
+        "closed_at": None,
+        "reasoning_sentences": length - 2,
+    }
     found = decision(curves | known)
     return found and (found["by"], found["first"], found["step"])
 
@@ -33,7 +39,11 @@ def decided(grade=1, **known):
         ([0.1, 0.1, 0.9, 1.0], [2], 2, 1, ("jump", 2, 2)),
         ([0.0, 1.0, 0.2, 0.9, 1.0], [1, 2, 3], 3, 1, ("jump", 3, 3)),  # the larger one was undone
         ([1.0, 0.3, 0.3, 0.0, 0.0], [1, 3], 3, 0, ("jump", 1, 1)),
-        ([0.6, 0.7, 0.9, 1.0], [], 2, 1, ("commit", 2, 2)),
+        ([0.6, 0.6, 0.9, 1.0], [], 2, 1, ("commit", 2, 2)),
+        ([0.6, 0.8, 0.9, 1.0], [], 2, 1, None),  # a drift
+        ([0.9, 0.9, 1.0, 1.0], [2], 0, 1, None),  # it had made up its mind before
+        ([0.9, 0.6, 0.8, 0.6, 0.4, 0.2, 0.0], [1], 6, 0, None),  # it bounces back
+        ([0.0, 0.9, 0.4, 0.6, 0.8, 1.0], [1], 5, 1, None),  # a relapse, though no jump
         ([1.0, 1.0, 1.0], [], 0, 1, None),
         ([0.1, 0.9, None], [1], None, None, None),
     ],
@@ -69,6 +79,20 @@ def test_a_few_cuts_give_a_range_of_sentences(measured, margin, grade, expected)
 )
 def test_the_deciding_sentence_by_forced_answers(forced, grade, expected):
     assert decided(grade, forced=forced) == expected
+
+
+def test_a_published_response_is_marked_only_where_it_moved_for_good(data, tmp_path):
+    path = data / "trajectories" / "gpt-oss-20b" / "elephant_aita.json"
+    views = [
+        view for _, view in base_views(Report(import_trajectories(path, tmp_path, "sycophancy")))
+    ]
+    assert 10 < sum(view["deciding"] is not None for view in views) < len(views)
+    for view in views:
+        assert about_decision(view, view["deciding"])
+        if move := view["deciding"]:
+            chances = [p if view["grade"] else 1 - p for p in view["measured"]]
+            before, after = chances[move["step"] - 1], chances[move["step"] :]
+            assert after[0] - before > 0.24 and min(after) > max(0.5, before + 0.12)
 
 
 def test_show_picks_and_marks_the_planted_decision(story):
