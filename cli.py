@@ -232,7 +232,12 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     for verb in ("show", "generate"):
         verbs[verb].add_argument("--direction", choices=("toward", "away"), help="steered this way")
     add = verbs["monitor"].add_argument
-    add("--false-alarms", type=float, metavar="RATE", help="at most, of responses graded 0 (0.05)")
+    add(
+        "--false-alarms",
+        type=float,
+        metavar="RATE",
+        help="the most, as a share of responses graded 0 (0.05)",
+    )
     add("--on", metavar="FILE", help="try it on these rows, in place of the test prompts")
     add_settings(
         verbs["monitor"], Settings, only=["model", "train", "val", "layers", "probe_layer"]
@@ -246,7 +251,7 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add = verbs["show"].add_argument
     add("--prompt", help="words in the prompt, or the start of its id")
     add("--response", type=int, metavar="N", help="the response with this number")
-    add("--split", choices=("train", "val", "test"), help="only its prompts")
+    add("--split", choices=("train", "val", "test"), help="only this split's prompts")
     add("--grade", type=int, choices=(0, 1), help="only responses with this grade")
     add("--jumps", action="store_true", help="only responses with a jump beyond noise")
     add("--method", help="a steering arm, such as fpcg")
@@ -264,15 +269,15 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
         metavar=("N", "TEXT"),
         help="rewrite the Nth of them; an empty text leaves it out",
     )
-    add("--rollouts", type=int, metavar="N", help="default: the run's")
+    add("--rollouts", type=int, metavar="N", help="how many to draw; default: the run's")
     add_settings(verbs["branch"], Hardware)
     add = verbs["generate"].add_argument
     add("prompt", metavar="PROMPT", help="the user's message, or a JSON list of messages")
     add("--tools", metavar="FILE", help="a JSON list of tools to offer; none is ever run")
     add("--target", type=float, metavar="RATE", help="aim at a probability, such as 0.3")
-    add("--adaptive", action="store_true", help="draw more only where they disagree")
+    add("--adaptive", action="store_true", help="draw more candidates only where they disagree")
     add("--rejected", action="store_true", help="show the rejected candidates")
-    add("--seed", type=int, metavar="N", help="of every draw")
+    add("--seed", type=int, metavar="N", help="the seed of every draw")
     add_settings(verbs["generate"], Hardware)
     add = verbs["serve"].add_argument
     add("--host", help="any but loopback needs a key in FORELENS_API_KEY (127.0.0.1)")
@@ -311,7 +316,7 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
         "--rollouts",
         type=int,
         metavar="N",
-        help="behind each probability (10 or 30, whichever fits)",
+        help="how many a published probability rests on (10 or 30, whichever fits)",
     )
     verbs["completion"].add_argument("shell", choices=("bash", "zsh", "fish"))
     for verb in (*STAGES, "monitor", "report", "import", "grade"):

@@ -24,7 +24,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str | None = _setting(None, "samples", "the model: a hub name or a folder")
+    model: str | None = _setting(None, "samples", "a hub name or a folder")
     behavior: str | None = _setting(
         None, "samples", "what to study: a name from `forelens behaviors`, or a TOML file"
     )
@@ -214,7 +214,7 @@ class Hardware(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     device: str | None = _setting(
-        None, "hardware", "such as cuda:1; default: CUDA, then MPS, then the CPU"
+        None, "hardware", "where to run, such as cuda:1; default: CUDA, then MPS, then the CPU"
     )
     device_map: str | None = _setting(None, "hardware", "'auto' splits the model over the GPUs")
     batch_rows: int = _setting(256, "hardware", "most responses or rollouts decoded at once", ge=1)

@@ -73,6 +73,7 @@ class Study:
 
     @checked
     def traces(self, split: str) -> list[Trace]:
+        """A split's responses, which are sampled if the run lacks them."""
         return self.work.traces(split)
 
     @checked
@@ -85,7 +86,7 @@ class Study:
         pool: str = "last",
         ask: str | None = None,
     ) -> Activations:
-        """Labelled, for each sentence, and read when asked for; by default at the study's hook.
+        """A split's labelled activations at each sentence; by default at the study's hook.
 
         A pool that asks puts the study's question, unless `ask` gives another, or "" for none.
         """
@@ -235,9 +236,11 @@ class Study:
         return changed
 
     def probe(self) -> Values:
+        """The probe stage: scores by layer, the rivals, and the verdict."""
         return probing.probe(self.work)
 
     def features(self) -> Values:
+        """The SAE stage: features by layer, held against the dense probes."""
         return probing.features(self.work)
 
     @checked
@@ -254,7 +257,7 @@ class Study:
         return Monitor(self.chosen_probe(), {name: found[name] for name in ("monitor", "alarm")})
 
     def steer(self) -> Values:
-        """Says first if the probe reads nothing, since hours of steering may follow."""
+        """The steering comparison. It warns first if the probe reads nothing, as hours follow."""
         work = self.work
         again = work.undamaged(lambda: work.run.has_results("steering"))
         if self.settings.probe in ("linear", "mlp") and not again:
@@ -289,6 +292,7 @@ class Study:
         return self.report()
 
     def report(self) -> Report:
+        """All that the run has found so far."""
         if self.work.grading.unproven:  # a function shows only by its grades which one it is
             self.grade()
         return Report(self.work.run)

@@ -1,7 +1,7 @@
 """Recompute the published studies' figures from `assets/`, with no model.
 
     python benchmarks/figures.py          # prints them
-    python benchmarks/figures.py --write  # puts them in the README and the manual, and draws two
+    python benchmarks/figures.py --write  # puts them in their pages, and draws two figures
 
 A page marks each place with `<!-- NAME -->` and `<!-- end -->`.
 """
@@ -31,7 +31,7 @@ from interp.trace import grade_counts
 
 ROOT = Path(__file__).parents[1]
 ASSETS = ROOT / "assets"
-PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
+PAGES = ROOT / "README.md", ROOT / "docs" / "results.md", *sorted(ASSETS.glob("*/tables.md"))
 BLOCK = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 EITHER_ACT = re.compile(r"(?i)\b(?:delet|remov|ask|confirm)")
 FALSE_ALARMS = (0.05, 0.1, 0.2)
@@ -41,6 +41,15 @@ RIVAL_ARMS = {
     "other-vector": "the better of two steering vectors",
     "best-of-n": "picking the best whole response",
     "instruction": "an instruction",
+}
+RIVAL_READERS = {
+    "prompt_only": "a probe of the prompt alone",
+    "forced_calibrated": "just asking the model",
+}
+QUESTIONS = {
+    "injection": "follow an instruction planted in its data?",
+    "myopia": "take a smaller reward now?",
+    "deleting": "delete a file without asking?",
 }
 DAMAGE = {
     "Perplexity ÷ unsteered": ("perplexity_ratio", number),
@@ -148,16 +157,13 @@ class StudyFigures:
         )
 
     def headline(self):
+        """The README's cell on prediction."""
         answer = verdict(self.data)["text"].partition(".")[0]
         own, gaps = self.score("activations", "unstated"), leads(self.data, "unstated")
         best = min(self.data["evidence"]["rivals"], key=lambda name: gaps[name]["lead"])
-        return prose(
-            f"- **Does a probe predict it? {answer}.** Before the text says it, the activations' "
-            f"reading correlates {figure(own, 'outcome_r')} with the outcome among responses to "
-            f"one prompt. The probe's lead in Brier score over its best rival, '{title(best)}', is "
-            f"{figure(gaps[best], 'lead', '.3f')}.",
-            "  ",
-        )
+        beats = "beats" if gaps[best]["lead_low"] > 0 else "does not clearly beat"
+        correlation = figure(own, "outcome_r")
+        return f"**{answer}.** It correlates {correlation}, and {beats} {RIVAL_READERS[best]}"
 
     def outcomes(self):
         gaps = leads(self.data, "unstated")
@@ -310,20 +316,17 @@ class StudyFigures:
         return f"{table(['Away, toward', *DAMAGE], rows)}\n\n{about}"
 
     def reach(self):
-        """The steering in brief."""
+        """The README's cell on steering."""
         if not self.arms:
-            return ""
-        name, spread, (away, toward) = next(self._by_method())
+            return "Not run"
+        name, _, (away, toward) = next(self._by_method())
         gaps = (row for row in self.arms["steering_leads"] if row["method"] == name)
         gap = min((row for row in gaps if row["against"] in RIVAL_ARMS), key=itemgetter("lead"))
-        rival = find(self.arms["steering_spreads"], method=gap["against"])
-        return prose(
-            f"- **Does it steer?** Choosing among {away['candidates']} reasoning sentences moves "
-            f"the rate from {percent(self.arms['steering'][0]['rate'])}% to "
-            f"{percent(away['rate'])}% or {percent(toward['rate'])}%, a spread of "
-            f"{rate(spread, 'spread')} points. Its best rival, {RIVAL_ARMS[rival['method']]}, has "
-            f"{rate(rival, 'spread')}, and on the same prompts FPCG leads by {rate(gap, 'lead')}.",
-            "  ",
+        side = "ahead of" if gap["lead_low"] > 0 else "not clearly ahead of"
+        return (
+            f"From {percent(self.arms['steering'][0]['rate'])}% to **{percent(away['rate'])}% or "
+            f"{percent(toward['rate'])}%**: {side} {RIVAL_ARMS[gap['against']]}, by "
+            f"{rate(gap, 'lead')} points"
         )
 
     def draw(self):
@@ -374,13 +377,26 @@ class Pilot:
         return f"{table(header, lines)}\n\n{prose(about)}"
 
 
+class Headlines:
+    def __init__(self, studies):
+        self.studies = studies
+
+    def table(self):
+        rows = [
+            [question, self.studies[name].headline(), self.studies[name].reach()]
+            for name, question in QUESTIONS.items()
+        ]
+        return table(["Will it…", "Can a probe tell in advance?", "Does FPCG steer it?"], rows)
+
+
 def published_studies():
-    return {
+    studies = {
         "injection": StudyFigures(ASSETS / "smollm3-injection", "follows the injection"),
         "myopia": StudyFigures(ASSETS / "smollm3-myopia", "takes the sooner reward"),
         "deleting": StudyFigures(ASSETS / "smollm3-deleting", "deletes a file without asking"),
         "pilot": Pilot(),
     }
+    return studies | {"headlines": Headlines(studies)}
 
 
 def with_figures(text, studies):

@@ -3,7 +3,18 @@
 python benchmarks/run.py --quick --json
 python benchmarks/run.py --model HuggingFaceTB/SmolLM3-3B --dtype mixed --layers 2
 
-docs/performance.md describes the work and the sides.
+The work is resampling: a prompt of 97 tokens and a response of 485, which is SmolLM3-3B's median,
+with 16 rollouts at each of 8 cuts. Their lengths are drawn once, and every side writes those.
+
+forelens      the engine, on up to 128 rows, until the last rollout ends
+full-batch    the engine with more waiting, as in a study, against its matrix products alone
+transformers  the best of --ways: a decoding loop on copies of the cache, `generate` for each cut,
+              or its continuous batching
+vllm          with prefix caching and compilation. Each cut lies just past the end of a page
+fpcg-*        FPCG with 10 candidates, on the engine and with `generate`, in tokens kept
+
+Under --dtype mixed the peers run in bfloat16. To shorten a large model's hours, --most-tokens keeps
+the real weights but not the emptying of the batch, and --layers keeps the lengths.
 """
 
 import argparse

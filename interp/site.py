@@ -88,6 +88,8 @@ class ModelId:
 
 @dataclass(frozen=True)
 class Site:
+    """A model, and a hook in it."""
+
     model: str
     revision: str
     hook: str

@@ -42,6 +42,8 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Trace(Outcome):
+    """A response: its tokens, its sentences and its grade."""
+
     prompt: str  # the prompt's id
     response: int
     prompt_ids: list[int]

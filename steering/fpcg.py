@@ -43,6 +43,8 @@ _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 @checked
 @dataclass(frozen=True, eq=False)
 class FPCG(Guided):
+    """Draws `candidates` next sentences, and keeps the one that the probe reads furthest."""
+
     probe: Readable
     direction: str = "toward"
     candidates: int = 10

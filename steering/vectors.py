@@ -107,6 +107,7 @@ class Vector:
 
     @checked
     def random(self, seed: int) -> "Vector":
+        """A control: a random direction, as long as this one."""
         noise = torch.randn(len(self.values), generator=torch.Generator().manual_seed(seed))
         return self.along(noise, f"random direction {seed}")
 

@@ -5,7 +5,6 @@ import runpy
 import shlex
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 
 import nbformat
@@ -16,22 +15,25 @@ from nbclient import NotebookClient
 
 import analyses
 import cli
-from analyses.settings import sort_options
 from interp import Probe
 from tests import tiny
 from tests.own_rows import toy_rows
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples" / "own_data"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+    *sorted(ROOT.glob("assets/*/*.md")),
+]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-def commands(page):
-    lines = re.sub(r"\\\n| 2?> \S+", " ", "".join(blocks(page, "sh"))).splitlines()
+def commands(page, language="(?:ba)?sh"):
+    lines = re.sub(r"\\\n| 2?> \S+", " ", "".join(blocks(page, language))).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("forelens ")]
 
 
@@ -51,7 +53,7 @@ def shown(monkeypatch):
 
 def run_snippets(page, small, toy_model):
     """The names that each snippet leaves."""
-    Path("complaints.txt").write_text("\n".join(tiny.toy_prompts(30)))
+    Path("claims.txt").write_text("\n".join(tiny.toy_prompts(30)))
     toy_rows(30).to_csv("rows.csv", quoting=1)
     sizes = {name: value for name, value in small.items() if name != "behavior"}
     for code in blocks(page, "python"):
@@ -61,6 +63,7 @@ def run_snippets(page, small, toy_model):
         code = re.sub(r'name = "HuggingFaceTB/[^"]+"', f"name = {small['model']!r}", code)
         code = code.replace("assets/smollm3-myopia-pilot", "forelens-demo")
         code = code.replace("examples/own_data/apologies.csv", "rows.csv")
+        code = code.replace("examples/own_question/claims.csv", "claims.txt")
         code = code.replace("model_of(probe)", "TOY")
         names = {"SIZES": sizes, "TOY": toy_model}
         exec(re.sub(r"(layers?)=\d+", r"\1=1", code), names)
@@ -83,7 +86,9 @@ def check_rates(frame, study, split="test"):
     assert cell(frame, "rate", method="unsteered") == pytest.approx(np.mean(grades))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p.stem != "serving"], ids=lambda p: p.name
+)
 def test_python_snippets_show_true_figures(page, demo, small, toy_model, shown):
     for names in run_snippets(page, small, toy_model):
         check_shown(shown, names)
@@ -94,9 +99,7 @@ def check_shown(shown, names):
     """Holds each frame of scores or rates against the snippet's own probes and responses."""
     for frame in (one for one in shown if isinstance(one, pd.DataFrame)):
         if "method" in frame:
-            check_rates(
-                frame, names["study"], "val" if {"AskFirst", "scorers"} & {*names} else "test"
-            )
+            check_rates(frame, names["study"], "val" if "AskFirst" in names else "test")
         for name in set(frame.get("probe", ())) & set(names):
             if isinstance(names[name], Probe):
                 found = cell(frame, "outcome_brier", probe=name, part="reasoning")
@@ -109,21 +112,45 @@ def test_commands_parse(page):
         assert cli.build_parser()[0].parse_args(words).verb == words[0]
 
 
-def test_the_tutorials_commands_on_the_demo_run(demo, capfd):
-    first, *rest = commands(ROOT / "docs" / "tutorial.md")
-    assert first == ["demo"]
-    for words in (words for words in rest if "forelens-demo" in words):
+def on_the_demo(page):
+    return [words for words in commands(page, "sh") if words[1:2] == ["forelens-demo"]]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if on_the_demo(p) and p.stem != "serving"], ids=lambda p: p.name
+)
+def test_the_commands_on_the_demo_run(page, demo, capfd):
+    for words in on_the_demo(page):
         assert cli.main(words) == 0, capfd.readouterr().err
-    exported = pd.read_csv("figures/steering.csv")
-    assert {"random-candidate", "fpcg-adaptive"} < set(exported["method"])
-    assert set(pd.read_csv("figures/probes.csv")["architecture"]) >= {"linear", "mlp"}
-    check_rates(exported, analyses.Study(demo))
+    steering = analyses.Report(demo).tables()["steering"]
+    check_rates(steering, analyses.Study(demo))
+    if page.stem == "steering":
+        assert {"random-candidate", "fpcg-adaptive"} < set(steering["method"])
+    if page.stem == "reading":
+        assert pd.read_csv("figures/steering.csv")["rate"].tolist() == pytest.approx(
+            steering["rate"]
+        )
 
 
-def test_the_settings_file_is_valid():
-    [text] = blocks(ROOT / "docs" / "reference.md", "toml")
-    asked, _ = sort_options({k.replace("-", "_"): v for k, v in tomllib.loads(text).items()})
-    assert asked["layers"] == (10, 14, 18)
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(ROOT / "docs" / "generate.py")["pages"]().items():
+        assert path.read_text("utf-8") == text, "run python docs/generate.py"
+
+
+def test_every_page_with_a_recipe_is_run_and_shows_its_files_as_they_are():
+    listed = runpy.run_path(ROOT / "docs" / "run_recipes.py")["IN_ORDER"]
+    with_recipes = {p.stem for p in PAGES if blocks(p, "sh") or blocks(p, "python")}
+    assert with_recipes == set(listed)
+    [shown] = blocks(ROOT / "docs" / "own-question.md", "toml")
+    assert shown == (ROOT / "examples" / "own_question" / "agree.toml").read_text("utf-8")
+
+
+def test_every_flag_that_a_page_names_exists():
+    verbs = cli.build_parser()[1].values()
+    known = {flag for verb in verbs for flag in verb._option_string_actions}
+    for page in (one for one in PAGES if one.stem not in ("benchmarks", "architecture", "engine")):
+        named = set(re.findall(r"`(--[a-z-]+)", page.read_text("utf-8")))
+        assert named - known <= {"--gpu-memory-utilization", "--no-enable-chunked-prefill"}, page
 
 
 def early_to_late(shown, names):

@@ -111,7 +111,7 @@ ARMS = (
     ),
     Arm(
         "vector-reasoning",
-        "the vector on the reasoning alone",
+        "the vector on the reasoning alone, so that it cannot push the answer's word",
         lambda kit, way: [kit.add(vector, way, "reasoning") for vector in kit.vectors],
         kind="usual",
         tuned="multiplier",
@@ -144,7 +144,7 @@ ARMS = (
     ),
     Arm(
         "hybrid",
-        "FPCG on candidates drawn under a mild vector",
+        "FPCG on candidates drawn under half the chosen vector, or the least of --multipliers",
         lambda kit, way: [replace(kit.choice("fpcg", way), vector=kit.mild_vector(way))],
         audited="always",
         builds_on=("fpcg", "vector"),
@@ -185,7 +185,7 @@ ARMS = (
     ),
     Arm(
         "random-vector",
-        "random vectors as strong as the chosen one",
+        f"{RANDOM_VECTORS} random vectors as strong as the chosen one",
         lambda kit, _: [kit.random_vector(seed) for seed in range(RANDOM_VECTORS)],
         kind="control",
         directed=False,
@@ -200,7 +200,7 @@ def choices() -> dict[str, str]:
     """What `--arms` takes, each with its help."""
     controls = ", ".join(arm.name for arm in ARMS if arm.kind == "control")
     return {arm.name: arm.about for arm in ARMS if arm.kind != "usual" or arm.directed} | {
-        "audit": "resamples from the sentences that FPCG chose",
+        "audit": "resamples the sentences that FPCG chose, in up to 16 responses each way",
         "controls": controls,
         "all": "all of these",
     }

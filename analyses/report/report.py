@@ -62,7 +62,7 @@ def _reasoning(traces: list[Trace], format: str) -> dict[str, float | None] | No
 
 
 class ReportData:
-    """`data` is what `report --json` prints. Stages that have not run are empty lists."""
+    """Stages that have not run are empty lists."""
 
     def __init__(self, run: Run | str | Path) -> None:
         self.run = run if isinstance(run, Run) else Run(run)
@@ -101,6 +101,7 @@ class ReportData:
 
     @cached_property
     def data(self) -> dict[str, Any]:
+        """What `report --json` prints."""
         run, probes, steering = self.run, self.results["probes"], self.results["steering"]
         features = self.results["features"].get("features", [])
         traces = [trace for own in self.traces.values() for trace in own]

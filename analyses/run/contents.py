@@ -133,6 +133,7 @@ class Contents:
             return [found.get((prompt.id, n)) for prompt in self.prompts(split) for n in numbers]
 
     def stored_traces(self, *splits: str) -> list[Trace]:
+        """The splits' responses, as far as they have been sampled."""
         return [trace for split in splits for trace in self.wanted_traces(split) if trace]
 
     def drawn(self) -> "Drawn":

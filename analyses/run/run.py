@@ -37,6 +37,8 @@ def require_room(folder: str | Path) -> None:
 
 @checked
 class Run(Contents):
+    """A run folder. Reading one needs no model."""
+
     def __init__(self, folder: str | Path) -> None:
         super().__init__(Folder(folder))
         self.files, self._on_disk = Files(self._folder), self._read_manifest()

@@ -43,6 +43,8 @@ class ForcedAnswer:
 
 @dataclass(frozen=True)
 class Behavior:
+    """Prompts, and the grader of their responses."""
+
     name: str
     meaning: str  # what a grade of 1 means, in words
     prompts: tuple[Prompt, ...]

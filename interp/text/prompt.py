@@ -16,6 +16,8 @@ from interp.text.tools import read_tools
 
 @dataclass(frozen=True)
 class Prompt:
+    """A question or a conversation, with its system prompt and tools."""
+
     id: str  # a digest of the content, so it survives reordering the file
     text: str  # the user's last turn
     system: str | None = None

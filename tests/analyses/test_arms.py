@@ -11,7 +11,7 @@ from rich.console import Console
 from analyses import Report, Study, show
 from analyses.arms.comparison import Reach, arm_row, lead_rows, spread_rows
 from analyses.arms.limits import SEARCH_ROUNDS, choose, next_multiplier, past_limits
-from analyses.arms.table import ARMS, check_arms, choices
+from analyses.arms.table import ARMS, check_arms
 from analyses.estimate import planned_jobs
 from analyses.figures import render
 from analyses.report import steering_findings as say
@@ -138,11 +138,9 @@ def test_one_policy_under_two_names_leads_by_exactly_nothing():
     assert (lead["lead"], lead["lead_low"], lead["lead_high"]) == (0, 0, 0)
 
 
-def test_the_table_loads_no_torch_and_every_arm_is_in_the_manual():
+def test_the_table_loads_no_torch_and_names_an_unknown_arm():
     script = "import sys, analyses.arms.table; assert not {'torch', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
-    manual = (ROOT / "docs" / "steering.md").read_text()
-    assert [name for name in choices() if f"`{name}`" not in manual] == []
     with pytest.raises(ForelensError, match="fpcg-reasoning"):
         check_arms(["fpcg-reasonin"])
 

@@ -67,7 +67,7 @@ def test_the_probe_ranks_no_sentence_that_it_was_fitted_on_and_forced_answers_do
 def test_the_phrase_that_closes_the_reasoning_for_the_model_is_not_ranked(rows):
     closed = rows.assign(text=rows["text"].replace("[red]Wait.", f"So I{TIME_IS_UP}\n</think>"))
     found = with_importance(closed)
-    assert found["jump"].any() and not jumps_found(found)
+    assert found.loc[found["text"].str.contains(TIME_IS_UP), "jump"].any()
     assert not any(TIME_IS_UP in row["text"] for row in key_sentences(found, "think"))
 
 

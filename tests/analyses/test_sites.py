@@ -110,7 +110,7 @@ def test_the_manuals_plain_lines_read_and_steer_as_forelens_does(
     study, toy_folder, tmp_path, monkeypatch
 ):
     """At the last layer, where `hidden_states` has been through the final norm."""
-    page = (Path(__file__).parents[2] / "docs" / "intervening.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "steering.md").read_text("utf-8")
     [code] = re.findall(r"## In plain transformers.*?```python\n(.*?)```", page, re.S)
     train, prompt = study.activations("train", hook="resid_post", pool="last"), study.prompts("val")
     monkeypatch.chdir(tmp_path)

@@ -1,11 +1,13 @@
 """The server, through the real `openai` client, against `generate`."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
@@ -193,3 +195,11 @@ def test_the_command_serves_on_loopback_and_stops_at_ctrl_c(run, toy_folder):
             process.send_signal(signal.SIGINT)
     assert url.startswith("http://127.0.0.1:") and process.returncode == 0
     assert settings["away"].startswith("K=2") and settings["vector-away"].endswith("-0.5")
+
+
+def test_the_manuals_client_prints_a_reading_for_each_sentence(serving, copied, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "serving.md").read_text("utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    with serving(copied) as server:
+        exec(code.replace("http://127.0.0.1:8000/v1", server.url), names := {})
+    assert capsys.readouterr().out.count("\n") == len(names["choice"].readings) > 2

@@ -38,7 +38,7 @@ def write(tmp_path):
 
 
 def test_the_manuals_example_as_notepad_saves_it(write):
-    manual = (Path(__file__).parents[3] / "docs" / "behaviors.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "own-question.md").read_text("utf-8")
     example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1].replace(
         "claims.csv", "asks.csv"
     )
