@@ -64,7 +64,7 @@ VERBS = {
     ),
     "branch": (
         "resample a response from one of its sentences, as it stands or changed",
-        'branch runs/myopia --prompt 5e2e --step 7 --text " Wait, that cannot be right."',
+        'branch runs/myopia --prompt 5e2e --step 7 --text " Wait."',
     ),
     "score": (
         "a probe's readings along transcripts from elsewhere",

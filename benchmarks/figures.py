@@ -163,7 +163,7 @@ class StudyFigures:
         best = min(self.data["evidence"]["rivals"], key=lambda name: gaps[name]["lead"])
         beats = "beats" if gaps[best]["lead_low"] > 0 else "does not clearly beat"
         correlation = figure(own, "outcome_r")
-        return f"**{answer}.** It correlates {correlation}, and {beats} {RIVAL_READERS[best]}"
+        return f"**{answer}.** Correlation {correlation}. The probe {beats} {RIVAL_READERS[best]}"
 
     def outcomes(self):
         gaps = leads(self.data, "unstated")
@@ -322,11 +322,11 @@ class StudyFigures:
         name, _, (away, toward) = next(self._by_method())
         gaps = (row for row in self.arms["steering_leads"] if row["method"] == name)
         gap = min((row for row in gaps if row["against"] in RIVAL_ARMS), key=itemgetter("lead"))
-        side = "ahead of" if gap["lead_low"] > 0 else "not clearly ahead of"
+        noise = ", which is within noise" * (gap["lead_low"] <= 0)
         return (
             f"From {percent(self.arms['steering'][0]['rate'])}% to **{percent(away['rate'])}% or "
-            f"{percent(toward['rate'])}%**: {side} {RIVAL_ARMS[gap['against']]}, by "
-            f"{rate(gap, 'lead')} points"
+            f"{percent(toward['rate'])}%**. It leads {RIVAL_ARMS[gap['against']]} by "
+            f"{rate(gap, 'lead')} points{noise}"
         )
 
     def draw(self):

@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 
 from analyses.explorer.blocks import packed_blocks
 from analyses.explorer.overview import about_study, overview
@@ -39,7 +41,7 @@ def page(report: ReportData) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["printable"] = printable
+    environment.filters["prose"] = _prose
     text = environment.get_template("page.html").render(
         data=data,
         about_study=about_study(data, report.run.manifest.imported),
@@ -52,6 +54,11 @@ def page(report: ReportData) -> str:
         style="\n".join(_source("styles", f"{name}.css") for name in _STYLES),
     )
     return text.encode(errors="replace").decode()
+
+
+def _prose(text: str) -> Markup:
+    """A finding's commands are between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
 
 
 def _source(*path: str) -> str:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 from analyses.report.conversation import messages_of
-from analyses.report.deciding import about_decision, is_resampled, moves, size
+from analyses.report.deciding import about_decision, is_resampled, jump_levels, size
 from analyses.report.report import ReportData
 from analyses.report.trace_views import (
     CLOSED_BY_BUDGET,
@@ -72,8 +72,7 @@ def _packed(value: Any) -> str:
 
 def _summary(view: View) -> dict[str, Any]:
     """What the list filters and sorts by."""
-    every = moves(view["measured"]) if view["jumps"] else []
-    jumps = [size(move) for move in every if move["step"] in view["jumps"]]
+    jumps = list(map(size, jump_levels(view)))
     return {
         "arm": arm_name(view),
         "number": view["response"],
@@ -94,6 +93,7 @@ def _details(view: View) -> dict[str, Any]:
         {name: every[name] for name in (*_DETAILS, *_OPTIONAL) if name in every}
         | {name: every[name] for name in _SERIES if every[name].count(None) < len(every[name])}
         | {"decision": about_decision(view, view["deciding"])}
+        | {"levels": jump_levels(view)}
         | {"has_rejected": any(view.get("rejected", []))}
     )
 

@@ -71,7 +71,7 @@ def _probes(data: Data) -> list[Tile]:
     if rivals := [name for name in data["evidence"]["rivals"] if name in leads]:
         best = min(rivals, key=lambda name: leads[name]["lead"])
         label = f"lead in Brier score over the best rival, {probe_findings.title(best)}"
-        tiles += _score(leads[best], "lead", label, "+.3f")
+        tiles += _score(leads[best], "lead", label, "+z.3f")
     return tiles
 
 

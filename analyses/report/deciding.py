@@ -1,15 +1,16 @@
 """Where a response makes up its mind, by the best evidence that the run has for it."""
 
 from itertools import pairwise
+from statistics import fmean
 from typing import Literal, TypedDict
 
-from analyses.sentences.trajectories import COMMITTED
-
 Series = list[float | None]  # entry 0 is the bare prompt's, entry n follows sentence n
-Evidence = Literal["jump", "commit", "cuts", "forced"]
+# What a decision rests on: a jump, intervals that lie apart, neither, or forced answers.
+Evidence = Literal["jump", "cuts", "noise", "forced"]
 
-LEAST_MOVE = 0.25  # a smaller change in the chance decides nothing, even if it is beyond noise
-_ROUNDING = 1e-9
+_LEAST_MOVE = 0.25
+_IN_DOUBT = 0.6  # the most that the chance of the grade may be before a decision
+_LATELY_IN_DOUBT = 0.7  # and the most for the mean of its last three values
 
 
 class Curves(TypedDict):
@@ -57,63 +58,70 @@ def is_resampled(curves: Curves) -> bool:
     return any(value is not None for value in curves["measured"][1:-1])
 
 
+def jump_levels(curves: Curves) -> list[Move]:
+    """A jump is a shift in level, so each has the mean chance of the stretches beside it."""
+    if not curves["jumps"]:
+        return []
+    stretches = pairwise([0, *curves["jumps"], len(curves["measured"])])
+    levels = [fmean(_known(curves["measured"][start:end])) for start, end in stretches]
+    return [
+        Move(first=step, step=step, before=round(before, 3), after=round(after, 3))
+        for step, (before, after) in zip(curves["jumps"], pairwise(levels), strict=True)
+    ]
+
+
 def decision(curves: Curves) -> Decision | None:
-    """The largest move for good: by rollouts at every sentence, at a few, or by forced answers."""
-    grade = curves["grade"]
+    """The largest move for good, by rollouts, or else by forced answers."""
+    grade, commit = curves["grade"], curves["commit"]
     if grade is None:
         return None
-    has_rollouts = is_resampled(curves) or curves["commit"]
-    measured = _for_good(curves["measured"], grade) if has_rollouts else []
-    candidates: dict[Evidence, list[Move]]
-    if curves["jumps"] or curves["commit"] is not None:
-        candidates = {
-            "jump": [move for move in measured if move["step"] in curves["jumps"]],
-            "commit": [move for move in measured if move["step"] == curves["commit"]],
-        }
-    else:
-        candidates = {
-            "cuts": [move for move in measured if _is_beyond_noise(curves, move, grade)],
-            "forced": _turns(curves, grade),
-        }
-    found = (Decision(by=by, **max(own, key=size)) for by, own in candidates.items() if own)
-    return next(found, None)
+    measured = _for_good(curves["measured"], grade) if is_resampled(curves) or commit else []
+    if curves["jumps"] or commit is not None:  # it has rollouts at every sentence
+        measured = [move for move in measured if commit is None or move["step"] <= commit]
+        if not (move := max(measured, key=size, default=None)):
+            return None
+        by: Evidence = "cuts" if _is_beyond_noise(curves, move) else "noise"
+        return Decision(by="jump" if move["step"] in curves["jumps"] else by, **move)
+    if clear := [move for move in measured if _is_beyond_noise(curves, move)]:
+        return Decision(by="cuts", **max(clear, key=size))
+    turns = _for_good(_forced_in_reasoning(curves), grade)
+    return Decision(by="forced", **max(turns, key=size)) if turns else None
+
+
+def _known(series: Series) -> list[float]:
+    return [value for value in series if value is not None]
 
 
 def _toward(grade: int, chance: float) -> float:
-    return chance if grade else 1 - chance
+    return round(chance if grade else 1 - chance, 6)
 
 
 def _for_good(series: Series, grade: int) -> list[Move]:
-    """Large moves toward the grade, after which it stays favoured and keeps half its gain."""
-    found = []
-    for move in moves(series):
-        before, after = _toward(grade, move["before"]), _toward(grade, move["after"])
-        lowest = min(_toward(grade, p) for p in series[move["step"] :] if p is not None)
-        floor = max(0.5, (before + after) / 2)
-        if after - before > LEAST_MOVE - _ROUNDING and lowest > floor + _ROUNDING:
+    """Large moves out of doubt. The grade is favoured ever after, and over half the gain stays."""
+    chances, found = [_toward(grade, value) for value in _known(series)], []
+    for place, move in enumerate(moves(series), 1):
+        earlier, later = chances[:place], chances[place:]
+        before, after = earlier[-1], later[0]
+        # One stray value among high ones is no doubt.
+        was_in_doubt = before <= _IN_DOUBT and fmean(earlier[-3:]) <= _LATELY_IN_DOUBT
+        stays = min(later) > max(0.5, round((before + after) / 2, 6))
+        if was_in_doubt and stays and round(after - before, 6) >= _LEAST_MOVE:
             found.append(move)
     return found
 
 
-def _is_beyond_noise(curves: Curves, move: Move, grade: int) -> bool:
-    """Whether the 95% intervals before and after lie apart, and it was not committed before."""
-    lower, upper = sorted(
-        sorted(_toward(grade, bound[step] or 0) for bound in (curves["low"], curves["high"]))
-        for step in (move["first"] - 1, move["step"])
+def _is_beyond_noise(curves: Curves, move: Move) -> bool:
+    """Whether the 95% intervals before and after lie apart."""
+    steps = move["first"] - 1, move["step"]
+    lows, highs = (
+        [bound[step] or 0 for step in steps] for bound in (curves["low"], curves["high"])
     )
-    return lower[1] < min(upper[0], COMMITTED)
+    return max(lows) > min(highs)
 
 
 def _forced_in_reasoning(curves: Curves) -> Series:
     count = curves["reasoning_sentences"]
     return curves["forced"][: count + 1] if count else curves["forced"]
-
-
-def _turns(curves: Curves, grade: int) -> list[Move]:
-    """The forced answer's moves for good, unless it favoured the grade all along."""
-    forced = _forced_in_reasoning(curves)
-    was_in_doubt = any(p is not None and _toward(grade, p) <= 0.5 for p in forced)
-    return _for_good(forced, grade) if was_in_doubt else []
 
 
 def about_decision(curves: Curves, found: Decision | None) -> str:
@@ -125,8 +133,8 @@ def about_decision(curves: Curves, found: Decision | None) -> str:
     change = f"from {found['before']:.2f} to {found['after']:.2f}"
     if first == last == curves["closed_at"]:
         return f"The budget closes its reasoning {place}, and its chance goes {change} there."
-    if found["by"] == "commit":
-        return f"It commits {place}, going {change}, which is within noise."
+    if found["by"] == "noise":
+        return f"It seems to decide {place}, going {change}, but that step is within noise."
     if found["by"] == "forced":
         return f"It turns {place}, where the forced answer goes {change}."
     return f"It makes up its mind {place}, where the measured chance goes {change}."
@@ -136,8 +144,8 @@ def _about_no_decision(curves: Curves) -> str:
     if curves["commit"] == 0:
         return "It was committed to its grade before it wrote anything."
     if commit := curves["commit"]:
-        return f"No one sentence decides it. It drifts, and is committed from sentence {commit}."
-    grade, forced = curves["grade"], [p for p in _forced_in_reasoning(curves) if p is not None]
+        return f"No one sentence decides it for good. It is committed from sentence {commit}."
+    grade, forced = curves["grade"], _known(_forced_in_reasoning(curves))
     if grade is None:
         return ""
     if len(forced) < 2 or curves["jumps"]:

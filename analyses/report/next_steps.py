@@ -36,7 +36,7 @@ def _next_command(report: ReportData) -> tuple[str, str]:
     if not found or found["ones"] in (0, found["graded"]) or not run.manifest.splits.train:
         return _READ  # no probe can be fitted, and the responses may tell why
     if not data["evidence"]:
-        return "to fit probes", "probe" if run.settings.model else "probe --model MODEL"
+        return "to get a verdict", "probe" if run.settings.model else "probe --model MODEL"
     can_steer = run.can_draw and not (imported and imported.templated)
     if can_steer and not data["steering"] and data["verdict"]["predicts"] is not False:
         return "to try steering", "steer"

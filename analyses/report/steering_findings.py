@@ -82,7 +82,8 @@ def limits_of_furthest(data: Data) -> Iterator[str]:
         yield f"It may owe this to skipped or cut-short reasoning: {_names(changed)}."
     for behavior, own in costs_by_behavior(data).items():
         measured = [own[0], *(row for row in own if row["method"] in leading)]
-        yield f"Cost in {behavior}: {_change_in_cost(measured) or 'not measured for these.'}"
+        change = _change_in_cost(measured) or "It was not measured for these."
+        yield f"Side effect on {behavior}. {change}"
 
 
 def _had_no_fit_setting(data: Data, row: Row) -> bool:
@@ -165,7 +166,7 @@ def _change_in_cost(rows: list[Row]) -> str:
         each = (f"{_name(row)}, {points(row, 'difference')}" for row in changed)
         return f"It changes beyond noise under {'; '.join(each)}."
     if not plain["rate"]:
-        return "Its unsteered rate is 0, so no fall could show."
+        return "That rate is 0 even unsteered, so no fall could show."
     if lows := [row["difference_low"] for row in measured if row["difference_low"] is not None]:
         fall = percent(min(-min(lows), plain["rate"]))
         return f"No arm changes it beyond noise, but a fall of {fall} points is not ruled out."

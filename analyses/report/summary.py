@@ -28,7 +28,12 @@ def about_study(data: Data) -> str:
     studied = f"{data['behavior']} in {data['model'] or 'imported responses'}"
     if not (found := data["distribution"]):
         return f"{studied}: no responses yet"
-    return f"{studied}: {found['responses']:,} responses to {found['prompts']:,} prompts"
+    responses, prompts = (_counted(found[name], name) for name in ("responses", "prompts"))
+    return f"{studied}: {responses} to {prompts}"
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
 
 
 def _how_often(data: Data) -> Answer | None:
@@ -49,8 +54,9 @@ def _ungraded(counts: dict[str, dict[str, int]]) -> Iterator[str]:
     def lost(cause: str) -> Iterator[str]:
         for kind, own in counts.items():
             total = own["graded"] + sum(own.get(name, 0) for name in _WHY_UNGRADED)
-            if own.get(cause):
-                yield f"{percent(own[cause] / total)}% of {kind}"
+            if count := own.get(cause):
+                is_few = count < 0.01 * total
+                yield _counted(count, kind) if is_few else f"{percent(count / total)}% of {kind}"
 
     shares = {words: " and ".join(lost(cause)) for cause, words in _WHY_UNGRADED.items()}
     if said := [f"as {words}, {own}" for words, own in shares.items() if own]:
@@ -92,7 +98,9 @@ def _reads_ahead(data: Data) -> Answer | None:
             f"At layer {layer}, before the text says it, the activations correlate "
             f"{estimate(own, 'outcome_r')} with the outcome among responses to one prompt."
         )
-    return Answer("probes", question, f"{in_brief(data)} {reading}", list(_thin_evidence(data)))
+    said = in_brief(data) if data["evidence"] else "Cannot tell, until its probes are scored anew."
+    said = said.replace("calibrated'", "calibrated' (asking the model at once)")
+    return Answer("probes", question, f"{said} {reading}", list(_thin_evidence(data)))
 
 
 def _thin_evidence(data: Data) -> Iterator[str]:
@@ -125,7 +133,9 @@ def _monitor(data: Data) -> Answer | None:
 def _steers(data: Data) -> Answer | None:
     if not data["steering"]:
         return None
-    said = steering_findings.about_furthest(data)
+    unsteered = find(data["steering"], method="unsteered") or {}
+    start = f"Unsteered, the test prompts are at {percent(unsteered.get('rate'))}%."
+    said = f"{steering_findings.about_furthest(data)} {start}"
     limits = list(steering_findings.limits_of_furthest(data))
     return Answer("steering", "Which method steers furthest?", said, limits)
 

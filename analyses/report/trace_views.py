@@ -20,7 +20,7 @@ CLOSED_BY_BUDGET = (
 CURVES = {
     "measured": "the share of rollouts from here that are graded 1",
     "forced": "the odds of grade 1 if the model is made to answer here",
-    "predicted": "a probe's estimate of the measured share",
+    "predicted": "an estimate of the measured share, by a probe or from an imported file",
 }
 
 

@@ -107,7 +107,13 @@ def _damage(data: Data, rows: list[Row]) -> Iterator[RenderableType]:
 
 def _cost(rows: list[Row]) -> Table:
     made = table(
-        "method", "", f"{rows[0]['behavior']} %", "change", "95%", "ungradable %", text_columns=2
+        "method",
+        "",
+        f"{rows[0]['behavior']} %",
+        "change",
+        "95%",
+        "ungradable there %",
+        text_columns=2,
     )
     for row, *names in _named(rows):
         change = percent(row["difference"], "+.0f"), Text(interval(row, "difference"), "dim")

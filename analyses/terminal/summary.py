@@ -57,9 +57,8 @@ def _limits(limits: Sequence[str]) -> list[Table]:
 
 
 def _leading_methods(data: Data) -> Table:
-    methods, unsteered = by_reach(data), find(data["steering"], method="unsteered") or {}
-    shown = f", best {LEADING} of {len(methods)}" * (len(methods) > LEADING)
-    first = f"unsteered {percent(unsteered['rate'])}%{shown}"
+    methods = by_reach(data)
+    first = f"best {LEADING} of {len(methods)}" if len(methods) > LEADING else "method"
     made = table(first, "away", "toward", "spread (95%)", "tokens", "perplexity")
     made.box, made.padding = None, (0, 0, 0, 2)
     for method in methods[:LEADING]:

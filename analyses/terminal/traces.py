@@ -7,7 +7,7 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from analyses.report.deciding import Series, about_decision, moves
+from analyses.report.deciding import Series, about_decision, jump_levels
 from analyses.report.findings import number
 from analyses.report.trace_views import CLOSED_BY_BUDGET, CURVES, View, arm_name
 from analyses.terminal.style import colour, one_line, plain, shade, sparkline
@@ -51,7 +51,7 @@ def trace_view(view: View, meaning: str, opening: str = "") -> Group:
         (" 0 ", shade(0)),
         (" ½ ", shade(0.5)),
         (" 1 ", shade(1)),
-        "  ▲▼ a jump beyond noise" if view["jumps"] else "",
+        "  ▲▼ a jump in its level" if view["jumps"] else "",
         "  ◆ the deciding sentence" if view["deciding"] else "",
     )
     captions = (Text(f"{name}: {CURVES[name]}", "dim") for name in _series(view))
@@ -113,7 +113,7 @@ def _bounds(low: float | None, high: float | None) -> str:
 
 
 def _marks(view: View) -> dict[int, str]:
-    jumps = (move for move in moves(view["measured"]) if move["step"] in view["jumps"])
+    jumps = jump_levels(view)
     marks = {move["step"]: "▲" if move["after"] > move["before"] else "▼" for move in jumps}
     if move := view["deciding"]:
         marks[move["step"]] = "◆" + marks.get(move["step"], "")

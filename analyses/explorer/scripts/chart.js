@@ -2,7 +2,7 @@
 
 const MARGIN = { left: 42, right: 30, top: 32, bottom: 34 };
 const ANSWERS_HEIGHT = 44;
-const VERBS = { jump: "decides", cuts: "decides", commit: "commits", forced: "turns" };
+const VERBS = { jump: "decides", cuts: "decides", noise: "seems to decide", forced: "turns" };
 
 const path = (points) => `M${points.map((point) => point.map((value) => value.toFixed(1))).join("L")}`;
 const label = (x, y, anchor, text, kind = "") => make("text", { x, y, "text-anchor": anchor, class: kind }, text);
@@ -57,7 +57,7 @@ function drawAxes(plot, { sentences, reasoning_sentences: reasoning }) {
 function drawDeciding(plot, move) {
   if (!move) return null;
   const text = `◆ ${VERBS[move.by]} ${move.first === move.step ? "at" : `in ${move.first} to`} ${move.step}`;
-  const middle = clamp(plot.x((move.first - 1 + move.step) / 2), MARGIN.left + 50, plot.right - 50);
+  const middle = clamp(plot.x((move.first - 1 + move.step) / 2), MARGIN.left + 50, plot.right - 60);
   return [column(plot, move.first - 1, move.step, "deciding"), label(middle, 11, "middle", text, "deciding-label")];
 }
 

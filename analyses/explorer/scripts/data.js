@@ -24,7 +24,7 @@ async function loadIndex() {
   const skipped = sharedOpening(questions);
   run.prompts.forEach((prompt, place) => {
     prompt.place = place;
-    prompt.title = (skipped ? "…" : "") + questions[place].slice(skipped, skipped + 300);
+    prompt.title = (skipped ? "…" : "") + questions[place].slice(skipped, skipped + 300) + (questions[place].length > skipped + 300 ? "…" : "");
   });
 }
 

@@ -23,7 +23,7 @@ function legendEntries(drawing, prompt, response, others) {
     has(".band") && { sample: sampleArea("band"), text: "95% interval" },
     has(".whisker") && { sample: sampleUpright("whisker"), text: "95% interval" },
     has(".across") && { sample: sampleLine("series measured", "across"), text: "no value between" },
-    has(".ring") && { sample: make("circle", { class: "ring", cx: 10, cy: 6, r: 4 }), text: "jump" },
+    has(".ring") && { sample: make("circle", { class: "ring", cx: 10, cy: 6, r: 4 }), text: "jump in level" },
     has(".deciding") && { sample: sampleArea("deciding"), text: "moved for good" },
     has(".answer-part") && { sample: sampleUpright("answer-part"), text: "end of the reasoning" },
     has(".branch") && { sample: make("g", { class: "branch" }, make("rect", { x: 6, y: 2, width: 8, height: 8 })), text: "branch" },

@@ -40,7 +40,7 @@ const WITH_NONE_OPEN = { prompt: null, response: null, step: null };
 
 function changeFilter(change) {
   if (address.prompt) list.left = address;
-  go(linkTo({ ...change, ...WITH_NONE_OPEN }), { replace: true });
+  go(linkTo({ ...change, ...WITH_NONE_OPEN }), { replace: "q" in change }); // Back skips each letter typed
 }
 
 /** The match to open when the address names none: the nearest to what was open, or the most telling. */
@@ -53,7 +53,13 @@ function defaultMatch() {
   return match && { ...match, step: match.step ?? address.step ?? (stays ? wanted.step : null) };
 }
 
-const showListOnPhone = (shown) => ($("show-list").ariaExpanded = String(shown));
+const matchOf = (prompt, response) =>
+  list.entries.find((entry) => entry.prompt === prompt)?.matches.find((match) => match.response === response);
+
+function showListOnPhone(shown) {
+  $("show-list").ariaExpanded = String(shown);
+  for (const pane of panes) if (pane.response && pane.node.isConnected) pane.scrollToSelection();
+}
 
 /** Resolves once the list is that of the address's filters, unless they have changed again. */
 async function updateMatches() {
@@ -123,7 +129,7 @@ function promptRow(entry, place) {
   const { prompt, responses } = entry;
   const ones = responses.filter(({ grade }) => grade === 1).length;
   const { response, step } = bestMatch(entry);
-  const change = response.jump ?? response.turn;
+  const change = Math.max(response.jump, response.turn) || null;
   const pattern = searchPattern(address.q);
   const text = step ? response.sentences[step - 1].trim() : prompt.title;
   const start = step ? text.lastIndexOf(" ", text.search(pattern) - 20) + 1 : 0;

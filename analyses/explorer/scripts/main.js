@@ -19,6 +19,7 @@ async function showView() {
     if (isCurrent) link.setAttribute("href", formatAddress({ ...address, view: view.dataset.view }));
   }
   if (view !== shownView && shownView) view.focus(); // so that the arrow keys scroll it
+  if (run && view !== shownView) showListOnPhone(false);
   shownView = view;
   if (run) await DRAW.get(view.dataset.view)?.();
   if (wanted === address) document.body.ariaBusy = "false";

@@ -84,8 +84,9 @@ class Pane {
     const light = (other, lit) => () =>
       this.canvas.querySelector(`[data-response="${other.number}"]`)?.classList.toggle("lit", lit);
     const choice = (other) => make("a", {
-      href: other !== beside && this.link({ response: other.number, step: null }),
-      class: gradeClass(other.grade), title: `Response #${other.number}, ${other.status}`,
+      href: other !== beside && this.link({ response: other.number, step: matchOf(prompt, other)?.step }),
+      class: `${gradeClass(other.grade)}${this.suffix || matchOf(prompt, other) ? "" : " unmatched"}`,
+      title: `Response #${other.number}, ${other.status}`,
       "aria-label": `Response #${other.number}, ${other.status}`, "aria-current": other === response && "true",
       pointerenter: light(other, true), pointerleave: light(other, false),
     }, `#${other.number}`, thumbnail(other));
@@ -131,9 +132,14 @@ class Pane {
         sampleOf(one), one.text)
       : make("span", {}, sampleOf(one), one.text));
     const drawn = entries.filter(({ toggle }) => !this.hiddenSeries.has(toggle));
-    const name = `${this.prompt.id.slice(0, 8)}-${this.response.number}`;
+    const name = `prompt ${this.prompt.id.slice(0, 8)}, response ${this.response.number} ${this.response.arm}`.trim();
+    const unfold = () => {
+      this.key.classList.toggle("unfolded");
+      this.scrollToSelection();
+    };
     fill(this.key, entries.map(entry), make("span", {}, make("i", { class: "selection" }), "selected"),
-      saveButtons(name, () => standaloneChart(this.chart.svg, drawn)));
+      saveButtons(name.replace(/[^\w.+-]+/g, "-"), () => standaloneChart(this.chart.svg, drawn, name)),
+      make("button", { class: "fold", click: unfold, "aria-label": "Show or fold the whole key" }));
   }
 
   drawColumns() {

@@ -62,7 +62,7 @@ function showResponses(prompt, responses) {
   fill($("question"), make("small", {}, { train: "training", val: "validation" }[prompt.split] ?? "test"), prompt.title);
   fill($("compare"), comparing ? "Show one" : "Compare");
   $("nothing").hidden = true;
-  $("unmatched").hidden = list.entries.some(({ matches }) => matches.some(({ response }) => response === responses[0]));
+  $("unmatched").hidden = Boolean(matchOf(prompt, responses[0]));
   $("compare").hidden = prompt.responses.length < 2;
   $("compare").setAttribute("href", linkTo(
     comparing ? { arm2: null, response2: null, step2: null } : besideChanges(prompt, responses[0])));

@@ -31,16 +31,17 @@ async function asCanvas(src) {
 }
 
 /** A response's chart with its key under it, as a file that needs none of the page's styles. */
-function standaloneChart(drawing, entries) {
+function standaloneChart(drawing, entries, caption) {
   const [width, top] = [drawing.width.baseVal.value, drawing.height.baseVal.value + 6];
   const perLine = Math.max(1, Math.floor(width / 190));
-  const height = top + 18 * Math.ceil(entries.length / perLine);
+  const height = top + 18 * Math.ceil(entries.length / perLine) + 18;
   const svg = make("svg", { class: "drawing", width, height },
     make("rect", { width, height, style: "fill:var(--paper)" }),
     drawing.cloneNode(true),
     entries.map(({ sample, text }, place) =>
       make("g", { transform: `translate(${8 + 190 * (place % perLine)} ${top + 18 * Math.floor(place / perLine)})` },
-        sample.cloneNode(true), label(25, 10, "start", text))));
+        sample.cloneNode(true), label(25, 10, "start", text))),
+    label(8, height - 6, "start", caption));
   document.body.append(svg); // only there do its styles apply
   for (const node of svg.querySelectorAll("*")) {
     const style = getComputedStyle(node);

@@ -37,11 +37,11 @@ function messageBlock({ role, content }, pattern) {
     : make("div", { class: `message ${role === "user" ? "asked" : ""}` }, make("small", {}, role), text);
 }
 
-function moveTag({ jumps, deciding, measured }, step) {
+function moveTag({ levels, deciding }, step) {
   const tag = (name, before, after) => make("span", { class: "tag" }, `${name} ${fixed(before)} → ${fixed(after)}`);
   if (deciding?.step === step) return tag(`◆ ${VERBS[deciding.by]}`, deciding.before, deciding.after);
-  if (!jumps.includes(step)) return null;
-  return tag("jump", knownPoints(measured).findLast(([other]) => other < step)[1], measured[step]);
+  const jump = levels.find((one) => one.step === step);
+  return jump && tag("jump in the mean level", jump.before, jump.after);
 }
 
 function branchList({ change, effect, rate, rollouts }) {

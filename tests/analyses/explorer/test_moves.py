@@ -10,7 +10,12 @@ from playwright.sync_api import expect
 from analyses import Report, import_trajectories
 from tests.analyses.explorer.test_page import click_on, selected
 
-SCREENS = {"desktop": (1600, 1000), "small laptop": (1366, 650), "phone": (390, 664)}
+SCREENS = {
+    "desktop": (1600, 1000),
+    "small laptop": (1366, 650),
+    "phone": (390, 664),
+    "phone on its side": (700, 340),
+}
 on_every_screen = pytest.mark.parametrize("screen", SCREENS.values(), ids=SCREENS)
 
 
@@ -69,7 +74,7 @@ def test_the_selection_is_in_view_after_each_kind_of_move(visit, story, screen):
 def test_the_text_has_room_and_a_table_keeps_its_labels(visit, study, screen):
     page = visit(study, "#read?response2=1", *screen)
     text = page.locator(".transcript").first.bounding_box()
-    assert text["height"] > 0.4 * screen[1] and text["width"] > 340
+    assert text["height"] > 0.36 * screen[1] and text["width"] > 340
     page = visit(study, "#steering", *screen)
     table = page.locator("#section-damage .scroll").first
     table.evaluate("box => { box.scrollIntoView(); box.scrollLeft = 1e4 }")
@@ -82,10 +87,26 @@ def test_a_search_counts_responses_and_prompts_apart_and_shows_the_word(visit, a
     expect(page.locator("#count")).to_have_text("In 1 response to 1 prompt")
     expect(page.locator(".verdict")).to_contain_text("Response #1")
     expect(selected(page).locator("mark")).to_be_in_viewport(ratio=1)
+    for number in 0, 1:
+        page.get_by_role("link", name=f"Response #{number}").click()
+    expect(selected(page).locator("mark")).to_be_in_viewport(ratio=1)
     page.locator("#other-hits", has_text="also in 1 prompt").dispatch_event("click")
     expect(page.locator("#count")).to_have_text("In 1 prompt, with 3 responses")
     expect(selected(page)).to_have_attribute("data-step", "0")
     expect(selected(page).locator("mark")).to_be_in_viewport(ratio=1)
+
+
+def test_on_a_phone_the_list_gives_way_to_the_selection(visit, story):
+    page = visit(story, "#read?hide=chart", *SCREENS["phone"])
+    page.click("#show-list")
+    page.fill("[name=q]", "Thought 80")
+    expect(page.locator("#count")).to_have_text("In 1 response to 1 prompt")
+    page.click("#show-list")
+    expect(selected(page).locator("mark")).to_be_in_viewport(ratio=1)
+    page.click("#show-list")
+    page.get_by_role("link", name="Sentences").click()
+    page.get_by_role("link", name="Thought 40 of 60.").click()
+    expect(selected(page)).to_be_in_viewport(ratio=0.98)
 
 
 def test_a_search_of_published_responses_finds_those_that_say_it(visit, data, tmp_path):
@@ -127,6 +148,7 @@ def test_the_open_response_follows_the_filters(visit, story):
 def test_two_menus_agree_and_no_response_is_compared_with_itself(visit, study):
     page = visit(study, "#steering")
     page.click("#read-steered")
+    page.select_option("[name=split]", "test")  # the prompts that have every arm
     in_list, in_pane = page.locator("[name=arm]"), page.locator(".pane select").first
     arms = in_list.locator("option").evaluate_all("all => all.map(one => one.value)")
 

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from analyses import Report, import_trajectories
 from analyses.report.conversation import messages_of
-from analyses.report.deciding import about_decision, decision
+from analyses.report.deciding import about_decision, decision, jump_levels
 from analyses.report.trace_views import base_views, pick_views
 from analyses.terminal.traces import trace_view
 from interp.text.prompt import Prompt
@@ -39,7 +39,10 @@ def decided(grade=1, **known):
         ([0.1, 0.1, 0.9, 1.0], [2], 2, 1, ("jump", 2, 2)),
         ([0.0, 1.0, 0.2, 0.9, 1.0], [1, 2, 3], 3, 1, ("jump", 3, 3)),  # the larger one was undone
         ([1.0, 0.3, 0.3, 0.0, 0.0], [1, 3], 3, 0, ("jump", 1, 1)),
-        ([0.6, 0.6, 0.9, 1.0], [], 2, 1, ("commit", 2, 2)),
+        ([0.6, 0.6, 0.9, 1.0], [], 2, 1, ("noise", 2, 2)),
+        ([0.1, 0.7, 0.7, 0.7, 1.0], [], 4, 1, ("noise", 1, 1)),  # not the last small step
+        ([1.0, 0.9, 1.0, 0.7, 1.0, 1.0], [4], 4, 1, None),  # a dip, and no doubt
+        ([1.0, 1.0, 0.5, 1.0, 1.0], [], 3, 1, None),
         ([0.6, 0.8, 0.9, 1.0], [], 2, 1, None),  # a drift
         ([0.9, 0.9, 1.0, 1.0], [2], 0, 1, None),  # it had made up its mind before
         ([0.9, 0.6, 0.8, 0.6, 0.4, 0.2, 0.0], [1], 6, 0, None),  # it bounces back
@@ -72,7 +75,8 @@ def test_a_few_cuts_give_a_range_of_sentences(measured, margin, grade, expected)
     [
         ([0.0, 1.0, 0.4, 0.55, 0.95, 1.0], 1, ("forced", 4, 4)),  # the larger one was undone
         ([0.9, 0.9, 0.1, 0.0, 0.0], 0, ("forced", 2, 2)),
-        ([0.6, 1.0, 1.0, 1.0], 1, None),  # it never favoured the other
+        ([0.7, 1.0, 1.0, 1.0], 1, None),  # it was never in doubt
+        ([0.51, 0.99, 1.0, 1.0], 1, ("forced", 1, 1)),
         ([0.1, 0.9, 0.1, 1.0], 1, None),  # only the answer turns it
         ([0.48, 0.52, 0.55, 1.0], 1, None),
     ],
@@ -92,7 +96,13 @@ def test_a_published_response_is_marked_only_where_it_moved_for_good(data, tmp_p
         if move := view["deciding"]:
             chances = [p if view["grade"] else 1 - p for p in view["measured"]]
             before, after = chances[move["step"] - 1], chances[move["step"] :]
-            assert after[0] - before > 0.24 and min(after) > max(0.5, before + 0.12)
+            assert before < 0.61 and after[0] - before > 0.24
+            assert min(after) > max(0.5, before + 0.12)
+
+
+def test_a_jump_is_told_by_the_levels_on_its_two_sides():
+    [jump] = jump_levels({"measured": [0.9, 0.8, 0.4, 0.3, 0.0, 0.0], "jumps": [3]})
+    assert (jump["step"], jump["before"], jump["after"]) == (3, 0.7, 0.1)
 
 
 def test_show_picks_and_marks_the_planted_decision(story):
