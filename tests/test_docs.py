@@ -53,7 +53,7 @@ def shown(monkeypatch):
 
 def run_snippets(page, small, toy_model):
     """The names that each snippet leaves."""
-    Path("claims.txt").write_text("\n".join(tiny.toy_prompts(30)))
+    Path("claims.csv").write_text("\n".join(["claim", *tiny.toy_prompts(30)]))
     toy_rows(30).to_csv("rows.csv", quoting=1)
     sizes = {name: value for name, value in small.items() if name != "behavior"}
     for code in blocks(page, "python"):
@@ -63,7 +63,7 @@ def run_snippets(page, small, toy_model):
         code = re.sub(r'name = "HuggingFaceTB/[^"]+"', f"name = {small['model']!r}", code)
         code = code.replace("assets/smollm3-myopia-pilot", "forelens-demo")
         code = code.replace("examples/own_data/apologies.csv", "rows.csv")
-        code = code.replace("examples/own_question/claims.csv", "claims.txt")
+        code = code.replace("examples/own_question/", "")
         code = code.replace("model_of(probe)", "TOY")
         names = {"SIZES": sizes, "TOY": toy_model}
         exec(re.sub(r"(layers?)=\d+", r"\1=1", code), names)
