@@ -220,7 +220,7 @@ class Study:
         )
 
     def _gradable(self, asked: Prompt) -> Prompt | None:
-        """Where a prompt's own fields say which answer is 1, only the run's can be forced."""
+        """If each prompt has its own right answer, a new prompt's answer cannot be forced."""
         alike = (own for own in self.all_prompts.values() if own.text == asked.text)
         known = next((own for own in alike if own.messages == asked.messages), None)
         return known or (None if self.prompts("train")[0].fields else asked)
@@ -293,6 +293,6 @@ class Study:
 
     def report(self) -> Report:
         """All that the run has found so far."""
-        if self.work.grading.unproven:  # a function shows only by its grades which one it is
+        if self.work.grading.unproven:  # a Python grader is known only by its grades
             self.grade()
         return Report(self.work.run)

@@ -39,7 +39,7 @@ def run_page(name, folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    for name in "assets", "benchmarks", "examples":
+    for name in "README.md", "assets", "benchmarks", "docs", "examples":
         if not (folder / name).exists():
             (folder / name).symlink_to(ROOT.resolve() / name)
     for name in sys.argv[2:] or IN_ORDER:

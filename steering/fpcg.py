@@ -35,7 +35,7 @@ from steering.scorers import ForcedAnswers, Readable
 
 DEFAULT_GAIN = 0.01
 _FIRST_ROUND = 2
-_ADAPTIVE_SHARE = 0.5  # of the candidates that it draws: about 0.4 at K=10, and 0.6 at K=4
+_ADAPTIVE_SHARE = 0.5  # of the K candidates, those it draws: about 0.4 at K=10, 0.6 at K=4
 _SETTLED_FOR, _SETTLED_AGAINST = 0.03, 0.01  # a long shot is still worth trying
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 

@@ -53,19 +53,15 @@ def shown(monkeypatch):
 
 def run_snippets(page, small, toy_model):
     """The names that each snippet leaves."""
-    Path("claims.csv").write_text("\n".join(["claim", *tiny.toy_prompts(30)]))
+    Path("claims.csv").write_text("\n".join(["claim", *tiny.toy_prompts(64)]))
     toy_rows(30).to_csv("rows.csv", quoting=1)
-    sizes = {name: value for name, value in small.items() if name != "behavior"}
     for code in blocks(page, "python"):
-        code = re.sub(r'model="[^"]+"', "**SIZES", code)
-        code = re.sub(r'behavior="[^"]+"', f"behavior={small['behavior']!r}", code)
-        code = re.sub(r'load_model\("[^"]+"', f"load_model({small['model']!r}", code)
-        code = re.sub(r'name = "HuggingFaceTB/[^"]+"', f"name = {small['model']!r}", code)
+        code = re.sub(r'"HuggingFaceTB/[^"]+"', repr(small["model"]), code)
         code = code.replace("assets/smollm3-myopia-pilot", "forelens-demo")
         code = code.replace("examples/own_data/apologies.csv", "rows.csv")
         code = code.replace("examples/own_question/", "")
         code = code.replace("model_of(probe)", "TOY")
-        names = {"SIZES": sizes, "TOY": toy_model}
+        names = {"TOY": toy_model}
         exec(re.sub(r"(layers?)=\d+", r"\1=1", code), names)
         yield names
 

@@ -29,14 +29,14 @@ class Arm:
     # "usual" arms run unless some of them are named. The others are asked for by name, by "all",
     # or as "controls".
     kind: Literal["usual", "extra", "control"] = "extra"
-    # What validation chooses, for the best of the policies. Otherwise each policy is reported.
+    # The setting that validation tunes. Only the best policy is then reported, and else each one.
     tuned: Literal["candidates", "multiplier"] | None = None
     needs: str | None = None  # a setting without which it has no policy
     directed: bool = True  # it runs both toward and away
     pooled: bool = False  # its policies share one row
     needs_reasoning: bool = False
     audited: Literal["always", "on request"] | None = None
-    rivals: tuple[str, ...] = ()  # the findings hold it against the first of these that ran
+    rivals: tuple[str, ...] = ()  # the report compares it with the first of these that ran
     builds_on: tuple[str, ...] = ()  # arms whose chosen settings it takes
     reported_as: str = ""
 

@@ -72,7 +72,7 @@ _BESIDE = {"behavior": "commitment", "learning": "precision", "geometry": "calib
 
 
 def figure(data: Data, name: str, ax: Axes | None = None, **options: Any) -> Figure:
-    """The panel that has these options, and by default the one that the verdict rests on."""
+    """One panel, chosen by its options. The default is the part that the verdict rests on."""
     if name not in FIGURES:
         raise unknown("figure", name, FIGURES)
     if not (offered := [own for _, own in FIGURES[name].panels(data)]):

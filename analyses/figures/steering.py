@@ -82,7 +82,7 @@ def tradeoff_panels(data: Data) -> Panels:
 
 
 def tradeoffs(ax: Axes, data: Data, against: str) -> None:
-    """Each method's effect against its damage or its cost, with the settings passed over."""
+    """Each method's effect against its damage or its cost, and the other settings tried."""
     _, name, scale, label = _COSTS[against]
     steered = [row for row in data["steering"] if row["difference"] is not None]
     for row in steered:

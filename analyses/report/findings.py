@@ -19,7 +19,7 @@ def records(frame: Any) -> list[Row]:
 
 
 def percent(value: float | None, spec: str = ".0f", beside: float | None = None) -> str:
-    """Whole points, but two digits of what lies within 2 points of none or of all.
+    """A whole percentage, or with two more digits if it is within 2 points of 0 or 100.
 
     For an interval's end, `beside` is the estimate. The end gets more digits only if that does.
     """

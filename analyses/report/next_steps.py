@@ -27,7 +27,7 @@ def _shortest(path: Path) -> str:
 def _next_command(report: ReportData) -> tuple[str, str]:
     run, data, found = report.run, report.data, report.data["distribution"]
     imported = run.manifest.imported
-    if not imported and not run.manifest.behavior.grader:  # a function, which no command has
+    if not imported and not run.manifest.behavior.grader:  # a Python grader, which commands lack
         return _READ
     if not imported and (not found or found["responses"] < report.planned_responses):
         return "to finish sampling", "sample"

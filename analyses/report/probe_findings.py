@@ -29,7 +29,7 @@ _LAYER_METRICS = {
     "outcome_brier": "test Brier score against outcomes",
     "outcome_r": "test correlation with outcomes",  # all that format 1 has without rollouts
 }
-_WORTHWHILE_GAIN = 0.01  # from doubling the data, as a share of the Brier score
+_WORTHWHILE_GAIN = 0.01  # what doubling the data must take off the Brier score, as a share
 
 
 def title(baseline: str) -> str:
@@ -37,7 +37,7 @@ def title(baseline: str) -> str:
 
 
 def has_rivals(data: Data) -> bool:
-    """Whether the results hold fitted rivals, as those of the earlier rule do not."""
+    """Whether rivals were fitted. In results of formats 1 and 2 they were not."""
     return bool(data.get("evidence"))
 
 
@@ -113,7 +113,7 @@ def lead_in_words(gap: Row) -> str:
 
 
 def steering_warning(data: Data) -> str | None:
-    """FPCG chooses among one prompt's sentences, whether or not they state the outcome."""
+    """Judged on all the reasoning, since FPCG gains from sentences that state the outcome too."""
     row = find(data["baselines"], baseline="probe", part="reasoning")
     if not row or row["outcome_brier"] is None or (row["outcome_r_low"] or 0) > 0:
         return None

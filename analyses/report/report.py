@@ -253,7 +253,7 @@ class ReportData:
     def _tokens(
         self, rollouts: list[Rollout], steered: list[Steered], branches: set[str]
     ) -> dict[str, int]:
-        """Of the samples in use. Until steering has a result, all of its responses count."""
+        """Tokens sampled for the samples in use. While steering is unfinished, all of its count."""
         run, of_arms = self.run, self.results["steering"].get("steered_tokens")
         each = {split: run.responses_in(split) for split in SPLITS}
         counts = {p.id: each[s] for s in SPLITS for p in run.prompts(s) + run.twins(s)}

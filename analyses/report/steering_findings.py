@@ -78,7 +78,8 @@ def limits_of_furthest(data: Data) -> Iterator[str]:
         yield f"Past a damage limit on test ({', '.join(limits)}): {_names(damaged)}."
     if rows and (worst := max(rows, key=itemgetter("ungradable")))["ungradable"]:
         yield f"Left out as ungradable: up to {percent(worst['ungradable'])}% ({_name(worst)})."
-    if changed := [row for row in rows if _change_in_reasoning(data, row)]:
+    changed = [row for row in rows if _change_in_reasoning(data, row)]
+    if changed and data["format"] != "scaffold":  # which fixes the number of sentences
         yield f"It may owe this to skipped or cut-short reasoning: {_names(changed)}."
     for behavior, own in costs_by_behavior(data).items():
         measured = [own[0], *(row for row in own if row["method"] in leading)]

@@ -93,7 +93,7 @@ def _reads_ahead(data: Data) -> Answer | None:
     layer = data["best_layer"]["prediction"]
     own = find(data["baselines"], baseline="activations", part="unstated") or {}
     reading = f"Validation chose layer {layer}."
-    if own.get("outcome_r") is not None:
+    if own.get("outcome_r_low") is not None:
         reading = (
             f"At layer {layer}, before the text says it, the activations correlate "
             f"{estimate(own, 'outcome_r')} with the outcome among responses to one prompt."

@@ -53,7 +53,7 @@ class Contents:
 
     @property
     def grader(self) -> str:
-        """A digest of it, for what rests on the grader itself and not only on its grades."""
+        """The grader's digest, for results that depend on the grader and not only on its grades."""
         self.reads.note(("grader",))
         return self.manifest.in_a_key(self.manifest.behavior.identity)
 
@@ -121,7 +121,7 @@ class Contents:
         return {(prompt.id, last[split]) for split in SPLITS for prompt in self.prompts(split)}
 
     def responses_in(self, split: str) -> int:
-        """To each of its prompts."""
+        """How many responses each prompt of the split has."""
         return self.settings.responses_in(split) + self.rounds.extra
 
     def wanted_traces(self, split: str) -> list[Trace | None]:
@@ -185,7 +185,7 @@ class Contents:
 
 
 class Drawn:
-    """The steered responses at one moment. The study's own stand for the unsteered arm's."""
+    """A snapshot of the steered responses. The unsteered arm reuses the study's own."""
 
     def __init__(self, run: Contents) -> None:
         own = (trace for trace in run.samples.of("traces") if not (trace.served or trace.published))

@@ -97,7 +97,7 @@ class Run(Contents):
 
     @contextmanager
     def writing(self, keep_page: bool = False) -> Iterator[None]:
-        """Holds the folder's lock, which every write needs. The page shows all, so it goes."""
+        """Holds the lock that every write needs, and removes the page that it would outdate."""
         first = not self._folder.held
         with self._folder.writing():
             if first and self._read_manifest() != self._on_disk:
@@ -161,15 +161,15 @@ class Run(Contents):
         return self.settings.sae and str(self.paths.get("sae") or self.settings.sae)
 
     def result(self, name: str) -> Result | None:
-        """The result of this name that is true of the run as it now is."""
+        """The stored result of this name whose inputs have not changed."""
         return self._results.find(name, Inputs(self, self._results))
 
     def current(self, name: str) -> Result | None:
-        """The same, if it is also the one that the settings ask for."""
+        """As `result`, but only if it is also the one that today's settings would compute."""
         return found if (found := self.result(name)) and not found.changed else None
 
     def has_results(self, name: str) -> bool:
-        """Whether they are still true or not."""
+        """Whether any is stored, even an outdated one."""
         return bool(self._results.named(name))
 
     def save_result(self, name: str, read: Iterable[Input], values: Values) -> None:

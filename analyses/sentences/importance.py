@@ -104,7 +104,7 @@ def _jumps_found(read: pd.DataFrame) -> dict[str, Any] | None:
 
 
 def _read(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """With the `size` of a reading's change. The probe's count only outside its training set."""
+    """With the `size` of a reading's change. For the probe, training prompts are left out."""
     unseen = rows[(rows["split"] != "train") | (name != "predicted")]
     return unseen.assign(size=unseen[f"{name}_change"].abs()).dropna(subset="size")
 

@@ -16,6 +16,7 @@ from analyses.terminal.steering_tables import marked
 from analyses.terminal.style import plain, table
 
 SCREEN_LINES = 23  # of 24, which leaves one for the shell's prompt
+_SIDE_TOPICS = {"features", "monitor"}  # each is also a stage's name
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,27 @@ class Summary:
     next_steps: Sequence[tuple[str, str]] = ()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """Blank lines part the answers, if the screen has room for them."""
-        blocks = list(self._blocks())
-        height = len(console.render_lines(Group(*blocks), options))
-        has_room = height + len(blocks) + len(self.next_steps) <= SCREEN_LINES
+        """To fit, it gives up its blank lines and then a side answer, but never a limit."""
+
+        def spare_lines(blocks: list[RenderableType]) -> int:
+            height = len(console.render_lines(Group(*blocks), options))
+            return SCREEN_LINES - height - len(self.next_steps)
+
+        blocks = list(self._blocks({"features"} - {self.stage}))
+        if spare_lines(blocks) < 0:
+            aside = {"steering"} if self.stage in _SIDE_TOPICS else set()
+            blocks = list(self._blocks(aside | _SIDE_TOPICS - {self.stage}))
+        has_room = spare_lines(blocks) >= len(blocks)
         for block in blocks:
             yield Group(block, Text()) if has_room else block
         for label, command in self.next_steps:  # never wrapped, so that it can be copied
             line = Text.assemble((f"{label}: ", "dim"), plain(command), "\n")
             yield from line.render(console)
 
-    def _blocks(self) -> Iterator[RenderableType]:
+    def _blocks(self, left_out: set[str]) -> Iterator[RenderableType]:
         yield plain(about_study(self.data), "bold")
         for answer in answers(self.data):
-            if answer.topic != "features" or self.stage == "features":
+            if answer.topic not in left_out:
                 yield self._answer(answer)
         yield from _limits(self.data["notes"])
 

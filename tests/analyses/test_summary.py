@@ -19,9 +19,9 @@ from analyses.report.trace_views import pick_views
 from analyses.terminal.summary import Summary
 
 
-def screen(data, steps=()):
+def screen(data, steps=(), stage="all"):
     console = Console(file=io.StringIO(), width=80)
-    console.print(Summary(data, next_steps=steps))
+    console.print(Summary(data, stage, steps))
     return console.file.getvalue()
 
 
@@ -79,8 +79,9 @@ def test_a_setting_that_no_validation_limit_allowed_is_named_though_test_passes(
     assert "! No setting kept to the damage limits on validation: vector away." in words(data)
 
 
-def test_every_limit_at_once_still_fits_the_screen(found):
-    data = steered(found)
+def test_every_limit_at_once_still_fits_the_screen(copied):
+    (study := Study(copied)).monitor(false_alarms=0.5)
+    data = steered(study.report().data)
     data["counts"]["responses"] |= {"graded": 75, "cut_off": 25, "unparseable": 0}
     data["reasoning"]["forced"] = 0.5
     data["steering"][1] |= {"ungradable": 0.2, "reasoning_empty": 0.5}
@@ -88,7 +89,9 @@ def test_every_limit_at_once_still_fits_the_screen(found):
     said = words(data)
     assert "cut off, 25% of responses" in said and "closed by the budget in 50%" in said
     assert "up to 20% (fpcg toward)" in said and "cut-short reasoning: fpcg toward" in said
-    assert screen(data, [("Next", "forelens show DIR")] * 3).count("\n") < 24
+    for stage, question in ("all", "furthest?"), ("monitor", "alarm"), ("features", "SAE"):
+        shown = screen(data, [("Next", "forelens show DIR")] * 3, stage)
+        assert shown.count("\n") < 24 and question in shown
 
 
 def test_an_imported_runs_score_leaves_out_the_answer(data, tmp_path):

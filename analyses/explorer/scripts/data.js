@@ -53,9 +53,9 @@ const knownPoints = (values = []) => values.flatMap((p, step) => (p == null ? []
 
 const hasCurve = (response, name) => (name === "measured" ? response.resampled : Boolean(response[name]));
 
-/** The best series on which a response can be held against some of the others. */
+/** The first of the series that this response and some of the others both have. */
 const sharedSeries = (response, others) =>
   SERIES.find((name) => hasCurve(response, name) && others.some((other) => hasCurve(other, name)));
 
-/** The series that best stands for a response. */
+/** The series for a response's thumbnail: the most trustworthy that it has. */
 const mainSeries = (response) => SERIES.find((name) => hasCurve(response, name)) ?? seriesOf(response)[0];

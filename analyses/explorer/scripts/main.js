@@ -15,7 +15,7 @@ async function showView() {
   for (const link of document.querySelectorAll("nav a")) {
     const isCurrent = parseAddress(link.getAttribute("href")).view === view.dataset.view;
     setAttribute(link, "aria-current", isCurrent && "page");
-    // A view is found again as it was left.
+    // So that its tab leads back to the same place.
     if (isCurrent) link.setAttribute("href", formatAddress({ ...address, view: view.dataset.view }));
   }
   if (view !== shownView && shownView) view.focus(); // so that the arrow keys scroll it
