@@ -45,7 +45,7 @@ def reader_panels(data: Data) -> Panels:
     if not data.get("evidence"):
         return []
     rows = _drawn_rows(data)
-    resampled = any(row["mae"] is not None for row in rows)
+    resampled = any(row["mae"] is not None for row in rows if row["part"] != "unstated")
     scored = [row["part"] for row in rows if row["outcome_brier"] is not None]
     return [
         (part, {"part": part, "metric": metric})

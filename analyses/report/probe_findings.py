@@ -2,6 +2,7 @@
 
 from analyses.probes.standings import as_lead
 from analyses.report.findings import Data, Row, estimate, find, number, percent
+from interp.stats.rows import THIRDS
 
 _TITLES = {  # where a reader's own name would not do
     "half": "always 0.5",
@@ -49,10 +50,17 @@ def judged_part(data: Data) -> str:
     return next((part for part in PART_NAMES if part in parts), "all")
 
 
+def has_rollouts(data: Data) -> bool:
+    """Without them, the only rows with an MAE are last ones, whose label is the grade itself."""
+    own = (row for row in data["probes"] if row["kind"] == "prediction")
+    return any(row["mae"] is not None for row in own if row["part"] in THIRDS)
+
+
 def layer_metric(data: Data) -> tuple[str, str]:
     """The first score that the run has for its reasoning, and that score's name."""
     row = best_prediction(data) or {}
-    metric = next((name for name in _LAYER_METRICS if row.get(name) is not None), "mae")
+    usable = (name for name in _LAYER_METRICS if name != "mae" or has_rollouts(data))
+    metric = next((name for name in usable if row.get(name) is not None), "mae")
     return metric, _LAYER_METRICS[metric]
 
 

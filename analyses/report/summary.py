@@ -90,7 +90,8 @@ def _reads_ahead(data: Data) -> Answer | None:
         limit = "The reasoning may have stated the outcome, and no rival has been tried."
         said = f"Cannot tell. {probe_findings.about_imported(data)}"
         return Answer("imported", question, said, [limit])
-    layer = data["best_layer"]["prediction"]
+    hook = data["settings"]["hook"]
+    layer = f"{data['best_layer']['prediction']}" + f" ({hook})" * (hook != "resid_post")
     own = find(data["baselines"], baseline="activations", part="unstated") or {}
     reading = f"Validation chose layer {layer}."
     if own.get("outcome_r_low") is not None:

@@ -119,7 +119,7 @@ def baselines(data: Data) -> Iterator[RenderableType]:
                 [(name, row) for name, row in rows if row.get("baseline") != "noise_floor"]
             )
         ]
-        if any(row["mae"] is not None for _, row in rows):
+        if probe_findings.has_rollouts(data) and any(row["mae"] is not None for _, row in rows):
             tables += [Text(), score_table(rows)]
         about = f"Does it predict? {data['verdict']['text']}"
         detail = f"{part}; r is within prompts, and – where a reading does not vary there"

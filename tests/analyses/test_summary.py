@@ -14,6 +14,7 @@ from analyses import Report, Study, import_trajectories
 from analyses.figures import figure, for_a_paper
 from analyses.report.findings import find
 from analyses.report.next_steps import next_steps
+from analyses.report.probe_findings import layer_metric
 from analyses.report.steering_findings import about_furthest
 from analyses.report.trace_views import pick_views
 from analyses.terminal.summary import Summary
@@ -100,6 +101,13 @@ def test_an_imported_runs_score_leaves_out_the_answer(data, tmp_path):
     rows = report.sentences.query("part in ('early', 'middle', 'late')")
     error = (rows["predicted"] - rows["probability"]).abs().mean()
     assert f"own predictions are {error:.2f} (" in words(report.data)
+
+
+def test_without_rollouts_a_last_rows_own_grade_passes_for_no_error_against_them(found):
+    """A response that marks no reasoning can end on a row that is still unstated."""
+    probes = [row if row["part"] == "unstated" else row | {"mae": None} for row in found["probes"]]
+    assert layer_metric(found)[0] == "mae"
+    assert layer_metric(found | {"probes": probes})[0] == "outcome_brier"
 
 
 def test_each_next_command_runs_and_leads_to_the_one_after(small, tmp_path, capfd):
