@@ -41,7 +41,7 @@ from steering.scorers import ProbeScorer, Readable
 
 @checked
 class Study:
-    """`Study(folder, model=, behavior=, **settings)` starts a run; `Study(folder)` resumes one."""
+    """Starts a run, or resumes one if given only its folder."""
 
     def __init__(
         self,

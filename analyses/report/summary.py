@@ -106,9 +106,11 @@ def _reads_ahead(data: Data) -> Answer | None:
 
 def _thin_evidence(data: Data) -> Iterator[str]:
     """A yes is the answer that gets quoted, so it comes with all that it rests on."""
+    found, leads = data["evidence"], probe_findings.leads(data, "unstated")
+    if found and found["findable"] and found["rows"] and not found["both_outcomes"]:
+        yield "That counts only responses that write a sentence before they state an outcome."
     if not data["verdict"]["predicts"]:
         return
-    found, leads = data["evidence"], probe_findings.leads(data, "unstated")
     said = (
         f"It rests on {found['rows']:,} sentences, and on {found['disagreeing']:,} test prompts "
         "whose responses disagree."

@@ -50,9 +50,8 @@ def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
         return None, "No graded test response has a sentence before it states its outcome."
     if not found["both_outcomes"]:
         return None, (
-            f"Of {found['responses']:,} test responses that write a sentence before they state an "
-            f"outcome, {found['positive']:,} show the behaviour. Each outcome has to occur on at "
-            "least four prompts."
+            f"Of {found['responses']:,} test responses, {found['positive']:,} show the behaviour. "
+            "Each outcome has to occur on at least four prompts."
         )
     if not found["repeated"]:
         return None, (
