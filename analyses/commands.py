@@ -115,9 +115,8 @@ class Commands:
         study.probe()
         if transfer is None:
             return self._results(study.report(), "probe")
-        hardware = study.work.crew.hardware.model_dump(
-            exclude={"judge_url"}
-        )  # the other run keeps its own judge
+        # The other run keeps its own judge.
+        hardware = study.work.crew.hardware.model_dump(exclude={"judge_url"})
         scores = study.transfer(self._study(transfer, hardware))
         self._results(
             study.report(), "probe", transfer=json.loads(scores.to_json(orient="records"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 from rich.console import Group, RenderableType
 
-from analyses.report.findings import Data, interval, number, records
+from analyses.report.findings import Data, estimate, number, records
 from analyses.report.monitor_findings import about_monitor
 from analyses.report.probe_findings import title
 from analyses.report.verdict import Verdict
@@ -43,10 +43,7 @@ class LayerSweep(pd.DataFrame):
     def _by_reader(self) -> pd.DataFrame:
         cells: dict[str, dict[str, str]] = defaultdict(dict)
         for row in records(self.rivals.query("baseline != 'train_mean'")):  # which ranks nothing
-            bounds = interval(row, "auroc", number)
-            cells[title(row["baseline"])][row["part"]] = number(
-                row["auroc"]
-            ) + f" ({bounds})" * bool(bounds)
+            cells[title(row["baseline"])][row["part"]] = estimate(row, "auroc")
         return _frame(cells, "reader")
 
     @property

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from analyses.figures.style import GREEN, GREY, INTERVAL, PURPLE, VIOLET, Panels, column, key
 from analyses.report.findings import Data, Row, find
-from analyses.report.probe_findings import title
+from analyses.report.probe_findings import nearest_sae, title
 
 _PARTS = ("early", "middle", "late", "unstated")
 _LEFT_OUT = ("half", "shuffled", "matched_rows", "noise_floor")
@@ -77,7 +77,7 @@ def monitor(ax: Axes, data: Data) -> None:
         for place, row in enumerate(rows):
             _interval(ax, row, name, place + offset, marker, 100)
         if rows[0][name] is not None:
-            ax.plot([], [], marker, color=GREY, label=label)
+            key(ax, label, ls="", marker=marker)
     ax.axvline(
         100 * data["alarm"]["false_alarms"], color=GREY, ls=":", lw=1, label="limit on false alarms"
     )
@@ -86,14 +86,14 @@ def monitor(ax: Axes, data: Data) -> None:
 
 
 def _reader_rows(data: Data) -> Iterator[Row]:
-    """The SAE is the one nearest to the probe's layer."""
-    layer, repeats = data["best_layer"]["prediction"], not data["fitted"]["forced_answers"]
+    repeats = not data["fitted"]["forced_answers"]
     names = {kind: f"{kind}, layer {n}" for kind, n in data["best_layer"].items()}
     names["probe"] = names["prediction"]
     for row in data["baselines"]:
         if (reader := row["baseline"]) not in (*_LEFT_OUT, *["activations"] * repeats):
             yield row | {"reader": reader, "name": names.get(reader, title(reader))}
-    for sae in sorted(data["features"], key=lambda one: abs(one["layer"] - layer))[:1]:
+    if data["features"]:
+        sae = nearest_sae(data)
         for row in sae.get("same_place", []):
             if row["reader"].startswith("sae"):
                 yield row | {"name": f"{title(row['reader'])}, layer {sae['layer']}"}

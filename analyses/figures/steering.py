@@ -64,7 +64,7 @@ def rates(ax: Axes, data: Data) -> None:
         low, high = (column([row], end, 100) for end in ("low", "high"))
         ax.hlines(place, low, high, color=colour)
         _point(ax, row, 100 * row["rate"], place, marker, colour)
-        ax.plot([], [], marker, ms=7, color=colour, label=row["direction"])
+        key(ax, row["direction"], colour, ls="", marker=marker, ms=7)
         if row["method"] == "unsteered":
             ax.axvline(100 * row["rate"], color=GREY, ls=":", lw=1, label="unsteered")
     ax.set(
@@ -90,12 +90,12 @@ def tradeoffs(ax: Axes, data: Data, against: str) -> None:
         low, high = (column([row], f"difference_{end}", 100) for end in ("low", "high"))
         ax.vlines(column([row], name, scale), low, high, color=colour, alpha=0.3, lw=1)
         _point(ax, row, column([row], name, scale)[0], 100 * row["difference"], marker, colour)
-        ax.plot([], [], marker, ms=7, color=GREY, label=row["method"])
+        key(ax, row["method"], ls="", marker=marker, ms=7)
     for (*_, direction), group in groupby(data["steering_sweeps"], _series):
         own, colour = list(group), _DIRECTIONS[direction][0]
         xs, ys = column(own, name, scale), column(own, "difference", 100)
         ax.plot(xs, ys, ".-", ms=3, lw=0.6, alpha=0.5, color=colour, zorder=1)
-        ax.plot([], [], ".-", lw=0.6, color=GREY, label="tried on validation")
+        key(ax, "tried on validation", marker=".", lw=0.6)
     key(ax, INTERVAL, alpha=0.3, lw=1)
     ax.axhline(0, color=GREY, ls=":", lw=1, label="no shift")
     ax.set(xlabel=label, ylabel="shift from unsteered (points)")
@@ -158,7 +158,7 @@ def _draw_sweeps(ax: Axes, rows: list[Row], setting: str, name: str, scale: floa
         for row, x, y in zip(own, xs, ys, strict=True):
             _point(ax, row, x, y, _MARKERS[method], colour)
         label = method if layer is None else f"{method}, layer {layer}"
-        ax.plot([], [], _MARKERS[method] + line, color=GREY, label=label)
+        key(ax, label, ls=line, marker=_MARKERS[method])
     ax.set_xlabel(setting)
 
 
@@ -170,5 +170,5 @@ def early_exit(ax: Axes, data: Data) -> None:
         ax.plot(saved, agreement, line, color=colour, label=rule)
         ax.plot(saved[chosen], agreement[chosen], "o", ms=11, mfc="none", color=colour)
     ax.axhline(100 * AGREEMENT, color=GREY, ls=":", lw=1, label="agreement to keep")
-    ax.plot([], [], "o", ms=11, color=GREY, mfc="none", label="chosen on validation")
+    key(ax, "chosen on validation", ls="", marker="o", ms=11, mfc="none")
     ax.set(xlabel="% of the reasoning saved", ylabel="% of answers unchanged", xlim=(-1, 101))

@@ -100,12 +100,14 @@ def _for_good(series: Series, grade: int) -> list[Move]:
     """Large moves out of doubt. The grade is favoured ever after, and over half the gain stays."""
     chances, found = [_toward(grade, value) for value in _known(series)], []
     for place, move in enumerate(moves(series), 1):
+        before, after = chances[place - 1], chances[place]
+        if round(after - before, 6) < _LEAST_MOVE:
+            continue
         earlier, later = chances[:place], chances[place:]
-        before, after = earlier[-1], later[0]
         # One stray value among high ones is no doubt.
         was_in_doubt = before <= _IN_DOUBT and fmean(earlier[-3:]) <= _LATELY_IN_DOUBT
         stays = min(later) > max(0.5, round((before + after) / 2, 6))
-        if was_in_doubt and stays and round(after - before, 6) >= _LEAST_MOVE:
+        if was_in_doubt and stays:
             found.append(move)
     return found
 

@@ -218,10 +218,14 @@ def about_geometry(data: Data) -> str:
     )
 
 
-def about_sparse_probe(data: Data) -> str:
-    """Of the SAE nearest to the probe's layer."""
+def nearest_sae(data: Data) -> Row:
+    """The one whose layer is nearest to the probe's."""
     chosen = data["best_layer"].get("prediction", 0)
-    sae = min(data["features"], key=lambda one: abs(one["layer"] - chosen))
+    return min(data["features"], key=lambda one: abs(one["layer"] - chosen))
+
+
+def about_sparse_probe(data: Data) -> str:
+    sae = nearest_sae(data)
     explained = percent(sae["quality"]["explained_variance"])
     said = f"The SAE at layer {sae['layer']} explains {explained}% of the variance."
     row = find(sae.get("same_place", []), reader="sae_prediction", part=judged_part(data))

@@ -24,9 +24,9 @@ class Verdict(TypedDict):
 
 def verdict(data: Data) -> Verdict:
     unfounded = _without_evidence(data)
-    predicts, _ = unfounded or _on_the_evidence(data)
+    predicts, reason = unfounded or _on_the_evidence(data)
     figures = [] if unfounded else _figures(data)
-    return Verdict(predicts=predicts, text=" ".join([in_brief(data), *figures]))
+    return Verdict(predicts=predicts, text=" ".join([_OPENINGS[predicts], reason, *figures]))
 
 
 def in_brief(data: Data) -> str:

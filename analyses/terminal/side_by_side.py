@@ -4,14 +4,8 @@ from collections.abc import Callable
 
 from rich.console import Group
 
-from analyses.report.findings import Row, interval, number, percent, points, share
+from analyses.report.findings import Row, estimate, number, percent, points, share
 from analyses.terminal.style import Section, plain, table
-
-
-def _mae(row: Row) -> str:
-    bounds = interval(row, "mae", number)
-    return number(row["mae"]) + (f" ({bounds})" if bounds else "")
-
 
 _LINES: dict[str, Callable[[Row], object]] = {
     "model": lambda row: row["model"] or "imported",
@@ -25,7 +19,7 @@ _LINES: dict[str, Callable[[Row], object]] = {
     "points above the first on those": lambda row: points(row, "difference", unit=""),
     "tokens of reasoning": lambda row: number(row["reasoning_length"], ".0f"),
     "probe's layer": lambda row: number(row["layer"], "d"),
-    "probe's test MAE": _mae,
+    "probe's test MAE": lambda row: estimate(row, "mae"),
     "points that FPCG spans": lambda row: percent(row["fpcg_spread"]),
     "points that the vector spans": lambda row: percent(row["vector_spread"]),
 }

@@ -83,9 +83,9 @@ class Pane {
     };
     const light = (other, lit) => () =>
       this.canvas.querySelector(`[data-response="${other.number}"]`)?.classList.toggle("lit", lit);
-    const choice = (other) => make("a", {
-      href: other !== beside && this.link({ response: other.number, step: matchOf(prompt, other)?.step }),
-      class: `${gradeClass(other.grade)}${this.suffix || matchOf(prompt, other) ? "" : " unmatched"}`,
+    const choice = (other, match) => make("a", {
+      href: other !== beside && this.link({ response: other.number, step: match?.step }),
+      class: `${gradeClass(other.grade)}${this.suffix || match ? "" : " unmatched"}`,
       title: `Response #${other.number}, ${other.status}`,
       "aria-label": `Response #${other.number}, ${other.status}`, "aria-current": other === response && "true",
       pointerenter: light(other, true), pointerleave: light(other, false),
@@ -93,7 +93,7 @@ class Pane {
     fill(this.picker,
       arms.length > 1 && make("select", { "aria-label": "Steering arm", change },
         arms.map((arm) => make("option", { value: arm, selected: arm === response.arm }, arm || "Unsteered"))),
-      inArm(prompt, response.arm).map(choice));
+      inArm(prompt, response.arm).map((other) => choice(other, matchOf(prompt, other))));
     const current = this.picker.querySelector("[aria-current]");
     this.picker.scrollLeft = current.offsetLeft + 2 * current.offsetWidth - this.picker.clientWidth;
   }

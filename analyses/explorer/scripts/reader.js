@@ -6,8 +6,9 @@ const findResponse = (prompt, arm = "", number) =>
 
 /** By its id, or by the start of it that a table shows. */
 function findPrompt(id) {
+  if (run.byId.has(id)) return run.byId.get(id);
   const starting = run.prompts.filter((prompt) => prompt.id.startsWith(id));
-  return run.byId.get(id) ?? (starting.length === 1 ? starting[0] : undefined);
+  return starting.length === 1 ? starting[0] : undefined;
 }
 
 /** The address of what a response is best held against: its twin in another arm, or one that ends otherwise. */

@@ -115,6 +115,11 @@ def sums(tmp_path_factory):
     return Report(run.path)
 
 
+@pytest.fixture(scope="session")
+def study(finished):
+    return Report(finished)
+
+
 @pytest.fixture(scope="package")
 def browser():
     if not (path := shutil.which("chromium")):

@@ -20,11 +20,6 @@ on_every_screen = pytest.mark.parametrize("screen", SCREENS.values(), ids=SCREEN
 
 
 @pytest.fixture(scope="module")
-def study(finished):
-    return Report(finished)
-
-
-@pytest.fixture(scope="module")
 def aita(publish):
     """Only #1 says YTA, late in a long response. The prompt says it too, at its very end."""
     quiet = [f"Thought {n}." for n in range(40)], [0.0] * 41

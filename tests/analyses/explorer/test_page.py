@@ -3,7 +3,6 @@
 import io
 import re
 
-import pytest
 from playwright.sync_api import expect
 from rich.console import Console
 
@@ -15,17 +14,12 @@ from analyses.figures import render
 from analyses.report.summary import answers
 from analyses.report.trace_views import pick_views
 from analyses.run.splits import SPLITS
-from analyses.terminal.style import plain, table
+from analyses.terminal.style import Section, plain, table
 from analyses.terminal.tables import SECTIONS
 from analyses.terminal.traces import trace_view
 
 HOSTILE = "</script><script>document.title='owned'</script><img src=x>"
 HOSTILE += " [bold red]x[/] \x1b[2J\x1b]0;t\x07 {{ 7*7 }}"
-
-
-@pytest.fixture(scope="module")
-def study(finished):
-    return Report(finished)
 
 
 def selected(page, pane=0):
@@ -248,3 +242,12 @@ def test_a_cell_of_a_terminal_table_stays_text():
     made.add_row(plain(HOSTILE, "bold"))
     html = to_html(made)
     assert "<img" not in html and html.count("&lt;img src=x&gt;") == 2
+
+
+def test_the_words_of_a_section_stay_text(sums, monkeypatch, tmp_path):
+    section = Section("name", HOSTILE, HOSTILE, plain(""), HOSTILE)
+    makers = [lambda data: [section]]
+    for stage in SECTIONS:
+        monkeypatch.setitem(SECTIONS, stage, makers)
+    html = sums.save_html(tmp_path / "report.html").read_text("utf-8")
+    assert "<img src=x" not in html and html.count("&lt;img src=x&gt;") == 3
