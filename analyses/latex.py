@@ -55,7 +55,7 @@ def tabular(table: Table) -> str:
         is_wide = max(map(len, cells)) > _WIDEST_CELL
         kinds += r"p{0.45\linewidth}" if is_wide else column.justify[0]
     names, *rows = zip(*columns, strict=True) if columns else [()]
-    rows = [row for row in rows if not DRAWN.match(row[-1])]
+    rows = [row for row in rows if table.show_header or not DRAWN.match(row[-1])]
     lines = [_line(names), r"\midrule"] * table.show_header + list(map(_line, rows))
     lines = [
         rf"\begin{{tabular}}{{{kinds}}}",

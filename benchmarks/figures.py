@@ -22,7 +22,7 @@ from analyses.probes.monitor import monitored
 from analyses.probes.standings import standings
 from analyses.report.findings import find, interval, number, percent
 from analyses.report.monitor_findings import about_monitor
-from analyses.report.probe_findings import leads, title
+from analyses.report.probe_findings import best_rival, leads, leads_over_rivals, title
 from analyses.report.steering_findings import about_damage, about_reasoning
 from analyses.report.verdict import verdict
 from analyses.run.records import UNSTEERED
@@ -159,8 +159,8 @@ class StudyFigures:
     def headline(self):
         """The README's cell on prediction."""
         answer = verdict(self.data)["text"].partition(".")[0]
-        own, gaps = self.score("activations", "unstated"), leads(self.data, "unstated")
-        best = min(self.data["evidence"]["rivals"], key=lambda name: gaps[name]["lead"])
+        own, gaps = self.score("activations", "unstated"), leads_over_rivals(self.data)
+        best = best_rival(gaps)
         beats = "beats" if gaps[best]["lead_low"] > 0 else "does not clearly beat"
         correlation = figure(own, "outcome_r")
         return f"**{answer}.** Correlation {correlation}. The probe {beats} {RIVAL_READERS[best]}"

@@ -67,9 +67,8 @@ def _probes(data: Data) -> list[Tile]:
         return []
     own = find(data["baselines"], baseline="activations", part="unstated")
     tiles = _score(own, "outcome_r", "correlation with the outcome, within prompts")
-    leads = probe_findings.leads(data, "unstated")
-    if rivals := [name for name in data["evidence"]["rivals"] if name in leads]:
-        best = min(rivals, key=lambda name: leads[name]["lead"])
+    if leads := probe_findings.leads_over_rivals(data):
+        best = probe_findings.best_rival(leads)
         label = f"lead in Brier score over the best rival, {probe_findings.title(best)}"
         tiles += _score(leads[best], "lead", label, "+z.3f")
     return tiles

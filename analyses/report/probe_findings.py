@@ -111,6 +111,17 @@ def leads(data: Data, part: str) -> dict[str, Row]:
     }
 
 
+def leads_over_rivals(data: Data) -> dict[str, Row]:
+    """Those that the verdict rests on, before the outcome is stated."""
+    # Before anything is stated, the rival that reads the stated answer has only the length.
+    rivals = set(data["evidence"]["rivals"]) - {"stated_answer"}
+    return {name: gap for name, gap in leads(data, "unstated").items() if name in rivals}
+
+
+def best_rival(gaps: dict[str, Row]) -> str:
+    return min(gaps, key=lambda name: gaps[name]["lead"])
+
+
 def lead_in_words(gap: Row) -> str:
     """Such as "0.020 lower than", with the interval of that distance."""
     sign, side = (1, "lower") if gap["lead"] >= 0 else (-1, "higher")

@@ -8,7 +8,13 @@ lower Brier score than every rival. So adding a rival can only make a yes harder
 from typing import TypedDict
 
 from analyses.report.findings import Data, Row, estimate, find
-from analyses.report.probe_findings import has_rivals, lead_in_words, leads, title
+from analyses.report.probe_findings import (
+    best_rival,
+    has_rivals,
+    lead_in_words,
+    leads_over_rivals,
+    title,
+)
 
 _NEEDED_RIVALS = ("train_mean", "prompt_only", "length", "embeddings")
 _WORTHWHILE_LEAD = 0.02  # as a share of the rival's Brier score
@@ -66,14 +72,12 @@ def _without_evidence(data: Data) -> tuple[bool | None, str] | None:
 def _unstated(data: Data) -> tuple[dict[str, Row], dict[str, Row]]:
     """Each reader's scores, and the probe's lead over each rival."""
     scores = {row["baseline"]: row for row in data["baselines"] if row["part"] == "unstated"}
-    # Before anything is stated, the rival that reads the stated answer has only the length.
-    rivals = set(data["evidence"]["rivals"]) - {"stated_answer"}
-    return scores, {name: gap for name, gap in leads(data, "unstated").items() if name in rivals}
+    return scores, leads_over_rivals(data)
 
 
 def _figures(data: Data) -> list[str]:
     scores, gaps = _unstated(data)
-    best = min(gaps, key=lambda name: gaps[name]["lead"])
+    best = best_rival(gaps)
     return [
         "Before the outcome is stated, the probe's Brier score is "
         f"{scores['probe']['outcome_brier']:.3f}, which is {lead_in_words(gaps[best])} that of "

@@ -29,6 +29,13 @@ def test_text_stays_text_in_a_spreadsheet_and_in_latex():
     assert r"{[}1] 50\% \& \textbackslash{}input\{x\}\_\$ & $-$1.5 \\" in tabular(made)
 
 
+def test_latex_keeps_a_row_whose_text_starts_like_a_bar():
+    made = table("feature", "sentence")
+    made.add_row("1", plain("● First, the sum."))
+    made.add_row("2", plain("Then the rest."))
+    assert r"1 & ● First, the sum. \\" in tabular(made)
+
+
 def test_export_writes_what_the_report_holds(copied, tmp_path):
     report = Report(copied)
     names = {path.name for path in report.export(tmp_path / "out")}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from analyses import Study
+from analyses import Report, Study
+from analyses.explorer.overview import overview
 from analyses.probes import text_features
 from analyses.report import probe_findings
 from analyses.report.findings import find
@@ -114,6 +115,18 @@ def test_one_rule_has_one_verdict_as_a_pattern_and_as_a_function(tmp_path, toy_m
     rows = Study(tmp_path / "function").activations("test").rows  # without the function
     said = rows["text"].str.contains("up").groupby([rows["prompt"], rows["response"]]).cummax()
     assert rows["unstated"].tolist() == (~said & (rows["step"] > 0)).tolist()
+
+
+def test_the_overview_names_the_verdicts_best_rival(finished):
+    gap = {"part": "unstated", "outcome_brier_low": -0.1, "outcome_brier_high": 0.1}
+    gaps = {"stated_answer": 0.02, "length": 0.01, "train_mean": -0.05}
+    data = Report(finished).data
+    data = data | {
+        "evidence": data["evidence"] | {"rivals": list(gaps)},
+        "comparisons": [gap | {"rival": name, "outcome_brier": gaps[name]} for name in gaps],
+    }
+    [tiles] = [tiles for answer, _, tiles in overview(data) if answer.topic == "probes"]
+    assert tiles[-1].label.endswith("the best rival, length so far")
 
 
 def test_training_prompts_are_shown_as_read_by_a_probe_that_never_saw_them(finished):
